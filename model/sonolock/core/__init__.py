@@ -1,0 +1,1 @@
+"""Value types and errors that every other package shares. Needs numpy alone."""

@@ -1,0 +1,1 @@
+"""Siam-CCF: follows point landmarks through 2D ultrasound."""

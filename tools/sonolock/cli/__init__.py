@@ -1,0 +1,1 @@
+"""The `sonolock` command: one module per subcommand."""

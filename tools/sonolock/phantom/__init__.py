@@ -1,0 +1,1 @@
+"""Seeded liver phantoms with exact truth."""
