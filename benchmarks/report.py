@@ -1,0 +1,20 @@
+"""The table that every benchmark prints."""
+
+from dataclasses import astuple, dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    """One figure, beside a baseline from the same run."""
+
+    name: str
+    measured: str
+    baseline: str = ""
+    target: str = ""
+
+
+def show(rows):
+    """Print rows as a Markdown table."""
+    print("| Row | Measured | Baseline | Target |\n|---|---|---|---|")
+    for row in rows:
+        print("| " + " | ".join(astuple(row)) + " |", flush=True)
