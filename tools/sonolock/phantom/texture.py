@@ -1,0 +1,51 @@
+"""Random 3D textures, seen one slice at a time."""
+
+import math
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Field = NDArray[np.float32]
+
+_SLACK_PX = 96  # layers are windows into one sheet that is this much larger
+_LAYERS = 61
+
+
+def blurred(field: Field, sigma_px: tuple[float, float]) -> Field:
+    """Return a field under a Gaussian of the given lateral and axial width."""
+    size = [2 * math.ceil(2.5 * sigma) + 1 for sigma in sigma_px]
+    return np.asarray(cv2.GaussianBlur(field, size, sigma_px[0], sigmaY=sigma_px[1]), np.float32)
+
+
+class Texture:
+    """Gaussian noise of unit variance, correlated within a slice and between near slices."""
+
+    def __init__(
+        self,
+        rng: np.random.Generator,
+        shape: tuple[int, ...],
+        sigma_px: tuple[float, float],
+        layer_mm: float = 1.0,
+    ) -> None:
+        self._height, self._width = shape[:2]
+        sheet_shape = (self._height + _SLACK_PX, self._width + _SLACK_PX, *shape[2:])
+        sheet = blurred(rng.standard_normal(sheet_shape, np.float32), sigma_px)
+        self._sheet = sheet / sheet.std()
+        self._corners = rng.integers(_SLACK_PX, size=(_LAYERS, 2))
+        self._layer_mm = layer_mm
+
+    def window(self, x: int, y: int) -> Field:
+        """Return the slice that starts at any two integers, for noise that is always new."""
+        x, y = x % _SLACK_PX, y % _SLACK_PX
+        return self._sheet[y : y + self._height, x : x + self._width]
+
+    def at(self, depth_mm: float) -> Field:
+        """Return the slice at a distance from the first image plane."""
+        position = depth_mm / self._layer_mm
+        layers = round(position) + np.arange(-1, 2)
+        weights = np.cos(np.pi / 3 * (layers - position)) ** 2  # a beam three layers thick
+        weights /= np.linalg.norm(weights)
+        a, b, c = (self.window(*self._corners[layer % _LAYERS]) for layer in layers)
+        two = cv2.addWeighted(a, weights[0], b, weights[1], 0)
+        return np.asarray(cv2.scaleAdd(c, weights[2], two), np.float32)

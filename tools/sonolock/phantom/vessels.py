@@ -1,0 +1,81 @@
+"""Vessels that wind through the image plane."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from sonolock.core.frame import Floats
+from sonolock.phantom.texture import Field
+
+
+@dataclass(frozen=True)
+class Vessel:
+    """A tube whose cross-section wanders, swells, flattens and turns along its length.
+
+    The outline has only second and third harmonics, so its centroid is the tube's axis.
+    """
+
+    home_mm: Floats
+    slope: Floats  # in-plane mm per out-of-plane mm
+    radius_mm: float
+    flatness: float  # log of the ratio of its two axes
+    heading: float
+    lumen_db: float
+    wall_db: float
+    wall_mm: float
+    specular: float  # 1 if only the walls that face the probe echo
+    rates_per_mm: Floats
+    phases: Floats
+
+    @classmethod
+    def random(cls, home_mm: Floats, rng: np.random.Generator, faint: bool) -> "Vessel":
+        """Return a clear portal or hepatic vein or, if `faint`, anything down to barely visible."""
+        radius_mm = math.exp(rng.uniform(*np.log((1.0, 4.8) if faint else (2.0, 3.8))))
+        lumen_db = -rng.uniform(7 if faint else 13, 24)
+        wall_db = rng.uniform(3, 14) * (rng.random() < 0.8)
+        if faint and rng.random() < 0.08:  # a calcification or a marker
+            radius_mm, lumen_db, wall_db = radius_mm / 2, -0.7 * lumen_db, 0.0
+        return cls(
+            home_mm,
+            slope=rng.normal(0, 0.22, 2),
+            radius_mm=radius_mm,
+            flatness=rng.uniform(0, 0.75),
+            heading=rng.normal(0, 0.7),
+            lumen_db=lumen_db,
+            wall_db=wall_db,
+            wall_mm=rng.uniform(0.45, 1.0),
+            specular=rng.uniform(0.4, 1.0),
+            rates_per_mm=rng.uniform(0.1, 0.55, 6),
+            phases=rng.uniform(0, 2 * np.pi, 6),
+        )
+
+    def centre_mm(self, depth_mm: float) -> Floats:
+        """Return where the axis crosses a slice."""
+        return self.home_mm + self.slope * depth_mm
+
+    def paint(self, tissue_db: Field, depth_mm: float, spacing_mm: float) -> None:
+        """Add the cross-section to a map of echo strength."""
+        swell, flatten, turn, dent, near, side = np.sin(
+            self.rates_per_mm * depth_mm + self.phases
+        ).tolist()
+        radius_mm = self.radius_mm * (1 + 0.15 * swell)
+        stretch = math.exp((self.flatness + 0.22 * flatten) / 2)
+        heading = self.heading + 0.4 * turn
+        centre_mm = self.centre_mm(depth_mm)
+        reach_mm = 1.15 * max(stretch, 1 / stretch) * (radius_mm + 3 * self.wall_mm)
+        left, top = np.maximum((centre_mm - reach_mm) / spacing_mm, 0).astype(int)
+        right, bottom = ((centre_mm + reach_mm) / spacing_mm + 2).astype(int)
+        box = tissue_db[top : max(bottom, 0), left : max(right, 0)]
+        x = ((left + np.arange(box.shape[1])) * spacing_mm - centre_mm[0]).astype(np.float32)
+        y = ((top + np.arange(box.shape[0])) * spacing_mm - centre_mm[1]).astype(np.float32)
+        y = y[:, None]
+        u = (x * math.cos(heading) + y * math.sin(heading)) / stretch
+        v = (y * math.cos(heading) - x * math.sin(heading)) * stretch
+        bearing = np.arctan2(v, u)
+        beyond_mm = np.hypot(u, v) - radius_mm * (1 + 0.06 * dent * np.cos(3 * bearing))
+        inside = np.clip(0.5 - beyond_mm / (2 * spacing_mm), 0, 1)
+        wall = np.clip(1.2 - np.abs(beyond_mm / self.wall_mm - 1), 0, 1)
+        down, across = np.sin(bearing + heading), np.cos(bearing + heading)
+        shine = (1 - self.specular * across**2) * (1 + 0.3 * near * down + 0.2 * side * across)
+        box += self.lumen_db * inside + self.wall_db * wall * shine
