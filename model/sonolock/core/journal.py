@@ -1,0 +1,32 @@
+"""The record, without pixels, of what a session decided and who changed it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sonolock.core.result import HoldReason
+
+
+class EntryKind(StrEnum):
+    """What a journal entry is about."""
+
+    GATE = "gate"  # the decision or its reasons changed
+    DROPS = "drops"
+    EDIT = "edit"  # of landmarks, reference or settings; also opening and arming
+    LATCH = "latch"  # the session disarmed itself
+    JUMP = "jump"  # an edit would have moved the target
+
+
+@dataclass(frozen=True)
+class JournalEntry:
+    """One event, with the state of the gate after it."""
+
+    kind: EntryKind
+    monotonic_s: float  # on the clock of the session's host
+    utc_s: float  # since 1970
+    epoch: int
+    sequence: int  # of the latest result
+    revision: int
+    beam_on: bool
+    reasons: tuple[HoldReason, ...]
+    detail: str = ""
+    author: str = ""

@@ -1,0 +1,98 @@
+"""What a session answers: positions, the target, and whether the beam may be on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from sonolock.core.frame import Vector
+from sonolock.core.observation import Observation
+from sonolock.core.settings import Purpose
+
+
+class HoldReason(StrEnum):
+    """Why the beam must be held."""
+
+    # The session is not set up to gate.
+    OFFLINE = "offline"
+    DISARMED = "disarmed"
+    NO_REFERENCE = "no_reference"
+    NO_WINDOW = "no_window"
+    UNOBSERVED_AXIS = "unobserved_axis"  # the window limits an axis that a 2D image cannot see
+    CALIBRATION_VOID = "calibration_void"  # it was made for another size or spacing
+    # Faults.
+    TOO_FEW_TRACKING = "too_few_tracking"
+    TOO_FEW_AGREEING = "too_few_agreeing"
+    STALE_FRAME = "stale_frame"
+    SILENCE = "silence"
+    FROZEN_IMAGE = "frozen_image"
+    TIME_WENT_BACK = "time_went_back"
+    TIME_LEAPT_AHEAD = "time_leapt_ahead"
+    GEOMETRY_CHANGED = "geometry_changed"
+    POSE_MISSING = "pose_missing"
+    POSE_STALE = "pose_stale"
+    BAD_FRAME = "bad_frame"
+    TRACKER_FAULT = "tracker_fault"
+    SHUTDOWN = "shutdown"  # of the server, or of this session
+    # Breathing.
+    OUT_OF_WINDOW = "out_of_window"
+    PREDICTED_OUT_OF_WINDOW = "predicted_out_of_window"
+    DWELL = "dwell"
+    # The receiver's own findings.
+    EXPIRED = "expired"
+    DISCONNECTED = "disconnected"
+
+
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """Where a landmark will be at the session's horizon."""
+
+    position_px: Vector
+    position_mm: Vector
+    error_bound_mm: float  # a 95% bound, tracking error included
+
+
+@dataclass(frozen=True, slots=True)
+class Landmark(Observation):
+    """One landmark, or the 3D target, in one result."""
+
+    room_mm: Vector | None = None  # with a calibration and a pose
+    prediction: Prediction | None = None  # with a horizon, while tracking
+
+
+@dataclass(frozen=True, slots=True)
+class Displacement:
+    """How far the target is from its reference."""
+
+    image_mm: Vector  # along the image's 2 or 3 axes
+    room_mm: Vector | None  # with a calibration
+    error_bound_mm: float  # in 2D, of the in-plane part alone
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """A session's answer to a frame, or its word that something happened between frames."""
+
+    beam_on: bool = False
+    reasons: tuple[HoldReason, ...] = ()  # every one that is active
+    detail: str = ""  # a fault's cause, in words
+    purpose: Purpose = Purpose.OFFLINE
+    epoch: int = 0
+    sequence: int = 0  # from 1, within the epoch
+    revision: int = 0  # what Arm must quote
+    captured_at_s: float | None = None  # None if no frame is being answered
+    age_s: float = 0.0  # of the image when the result was made, the scanner's delay included
+    valid_for_s: float = 0.0  # from then; afterwards the result means hold
+    landmarks: Mapping[str, Landmark] = field(default_factory=dict)
+    target: Displacement | None = None
+    predicted_target: Displacement | None = None
+    plane_normal: Vector | None = None  # 2D: the unobserved direction, in the room if calibrated
+    jump_mm: float = 0.0  # the largest jump that an edit has brought since the last Arm
+    dropped: int = 0  # frames since the session was opened
+
+    def __getitem__(self, name: str) -> Landmark:
+        return self.landmarks[name]
+
+    def held(self, reason: HoldReason) -> "Result":
+        """Return this result with one more reason to hold."""
+        reasons = self.reasons if reason in self.reasons else (*self.reasons, reason)
+        return replace(self, beam_on=False, reasons=reasons, valid_for_s=0.0)

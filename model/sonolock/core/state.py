@@ -1,0 +1,72 @@
+"""A session's state, as it is shown, exported and restored."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sonolock.core.errors import InvalidInputError
+from sonolock.core.frame import Frame, Vector
+from sonolock.core.settings import SessionSettings
+
+TARGET_NAME = "target"  # a 3D target's name among a result's landmarks
+MAX_NAME_LENGTH = 64
+
+
+def check_name(name: str) -> None:
+    """Refuse a landmark's name that could not be shown on one line."""
+    if not (name.strip() and len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+        raise InvalidInputError(
+            f"a landmark's name is 1 to {MAX_NAME_LENGTH} printable characters, "
+            f"not {name[: MAX_NAME_LENGTH + 1]!r}"
+        )
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Where each landmark is when the target's displacement is zero."""
+
+    positions_mm: Mapping[str, Vector]
+    in_room: bool = False  # otherwise in the image's physical frame
+
+    def __post_init__(self) -> None:
+        lengths = {len(position) for position in self.positions_mm.values()}
+        if lengths not in (({3},) if self.in_room else ({2}, {3})):
+            raise InvalidInputError(
+                "a reference needs one or more positions, all of 2 or all of 3 axes (3 in the room)"
+            )
+        for name, position in self.positions_mm.items():
+            check_name(name)
+            if not math.hypot(*position) < 1e6:
+                raise InvalidInputError(f"the reference of {name!r} is not a position: {position}")
+
+
+@dataclass(frozen=True)
+class Seed:
+    """A frame and the points that were chosen on it, by name."""
+
+    frame: Frame
+    points_px: Mapping[str, Vector]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What another server needs to carry a session on."""
+
+    settings: SessionSettings
+    seeds: tuple[Seed, ...] = ()
+    library: bytes = b""  # of a 3D target
+    reference: Reference | None = None
+
+
+@dataclass(frozen=True)
+class Status:
+    """A session between frames."""
+
+    settings: SessionSettings
+    epoch: int = 0
+    revision: int = 0
+    armed: bool = False
+    landmarks: tuple[str, ...] = ()
+    reference: Reference | None = None
+    armed_s: float = 0.0  # time spent armed; the duty cycle is beam_on_s / armed_s
+    beam_on_s: float = 0.0
