@@ -1,0 +1,26 @@
+"""PNG, JPEG, TIFF and the like. A TIFF may hold a sequence."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from sonolock.sources.reader import Reader, Samples, reading, silenced
+
+
+class PictureReader(Reader):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with silenced(), Image.open(path) as image:
+            self.size_px = image.size
+            self.count = getattr(image, "n_frames", 1)
+
+    def read(self, start: int) -> Iterator[Samples]:
+        with reading(self.path), Image.open(self.path) as image:
+            for page in range(start, self.count):
+                with silenced():
+                    image.seek(page)
+                    is_grey = image.mode in ("L", "F") or image.mode.startswith("I")
+                    samples = np.asarray(image if is_grey else image.convert("L"))
+                yield samples

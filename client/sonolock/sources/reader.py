@@ -1,0 +1,112 @@
+"""What the reader of each file format provides."""
+
+import os
+import threading
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sonolock.core.errors import InvalidInputError, LimitError, SonolockError
+from sonolock.core.frame import Vector
+
+Samples = NDArray[Any]  # grey values, of the type that the file stores
+
+MAX_FRAME_SAMPLES = 1 << 29
+
+
+class UnknownSpacingError(InvalidInputError):
+    """The file states no spacing that can be trusted."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a file says its pixels lie, before flags and checks are applied."""
+
+    spacing_mm: Vector
+    origin_mm: Vector = ()
+    direction: Vector = ()
+
+
+class Reader(ABC):
+    """One file or folder of grey frames, all of one size."""
+
+    path: Path
+    count: int
+    size_px: tuple[int, ...]
+    times_s: Sequence[float] | None = None  # of every frame, from any starting point
+    period_s: float | None = None  # where the file states a rate instead
+    invalid: frozenset[int] = frozenset()
+
+    @abstractmethod
+    def read(self, start: int) -> Iterator[Samples]:
+        """Yield the frames from `start` on, holding one at a time."""
+
+    def placement(self, landmarks_px: Sequence[Vector]) -> Placement:
+        """Return the grid that holds at these points, or raise UnknownSpacingError."""
+        raise UnknownSpacingError("the format does not store it")
+
+    def name_of(self, index: int) -> str:
+        return f"{index:05d}.{'png' if len(self.size_px) == 2 else 'mha'}"
+
+
+def check_size(path: Path, count: int, size_px: Sequence[int]) -> None:
+    """Refuse an empty file, and a header that asks for more memory than any scan needs."""
+    if count < 1 or min(size_px) < 1:
+        raise InvalidInputError(f"{path} holds no frames")
+    if np.prod(size_px, dtype=np.float64) > MAX_FRAME_SAMPLES:
+        raise LimitError(
+            f"{path} has frames of {format_size(size_px)} pixels; "
+            f"the limit is {MAX_FRAME_SAMPLES:,} pixels a frame"
+        )
+
+
+def format_size(values: Sequence[float]) -> str:
+    return "x".join(f"{value:g}" for value in values)
+
+
+def to_grey(samples: Samples) -> Samples:
+    """Return the luma of RGB or RGBA samples, in their own type."""
+    if samples.dtype == np.uint8:
+        import cv2
+
+        return cv2.cvtColor(np.ascontiguousarray(samples), cv2.COLOR_RGB2GRAY)
+    return np.asarray(samples[..., :3] @ np.array([0.299, 0.587, 0.114], np.float32))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever a decoder raises about a bad file into one line that names the file."""
+    try:
+        yield
+    except SonolockError:
+        raise
+    except Exception as error:
+        lines = str(getattr(error, "strerror", None) or error).strip().splitlines()
+        cause = lines[-1].strip() if lines else type(error).__name__
+        raise InvalidInputError(
+            f"cannot read {path}, which may be truncated or damaged: {cause}"
+        ) from error
+
+
+_SILENCE = threading.RLock()
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Discard what a library prints to standard error beside the exception that it raises."""
+    with _SILENCE, warnings.catch_warnings(action="ignore"):
+        saved, sink = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+        try:
+            os.dup2(sink, 2)
+            yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+            os.close(sink)
