@@ -1,0 +1,1 @@
+"""Value types to and from messages, written once for the server and the SDK."""

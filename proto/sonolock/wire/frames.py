@@ -1,0 +1,127 @@
+"""Frames, whole and in chunks."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from sonolock.core.errors import InvalidInputError
+from sonolock.core.frame import Frame, Geometry, Pixels
+from sonolock.v1 import tracking_pb2 as pb
+from sonolock.wire.transport import CHUNK_BYTES
+
+
+class _Carrier(Protocol):
+    @property
+    def frame(self) -> pb.Frame: ...
+
+
+M = TypeVar("M", bound=_Carrier)
+
+# A stream repeats its geometry, which is slow to check.
+_geometry = lru_cache(maxsize=256)(Geometry)
+
+
+def encode_frame(frame: Frame, into: pb.Frame) -> None:
+    """Fill one message with a whole frame."""
+    _encode_header(frame, into)
+    into.pixels = frame.pixels.tobytes()
+
+
+def in_chunks(frame: Frame, carrier: Callable[[], M]) -> Iterator[M]:
+    """Yield new messages that carry a frame between them. Pixels are copied as they are yielded."""
+    pixels = np.ascontiguousarray(frame.pixels).reshape(-1)
+    for start in range(0, pixels.size, CHUNK_BYTES):
+        message = carrier()
+        chunk = message.frame
+        if start == 0:
+            _encode_header(frame, chunk)
+        chunk.more = start + CHUNK_BYTES < pixels.size
+        chunk.pixels = pixels[start : start + CHUNK_BYTES].tobytes()
+        yield message
+
+
+def decode_frame(message: pb.Frame, admit: Callable[[Geometry], None] = lambda _: None) -> Frame:
+    """Read a frame that must be whole."""
+    frame = None if message.more else Assembler(admit).add(message)
+    if frame is None:
+        raise InvalidInputError("this frame must come in one message, without `more`")
+    return frame
+
+
+class Assembler:
+    """Joins a stream's chunks into frames. `admit` can refuse one before memory is taken for it."""
+
+    def __init__(self, admit: Callable[[Geometry], None] = lambda _: None) -> None:
+        self._admit = admit
+        self._partial: Frame | None = None
+        self._filled = 0
+        self._refused = False  # the chunks that are still to come belong to a refused frame
+
+    @property
+    def in_progress(self) -> bool:
+        return self._partial is not None
+
+    def add(self, chunk: pb.Frame) -> Frame | None:
+        """Return the frame that this chunk completes, if any. A bad frame raises once."""
+        starts = chunk.HasField("geometry")
+        refused, self._refused = self._refused and not starts, chunk.more
+        if refused:
+            return None
+        partial, self._partial = self._partial, None
+        data = np.frombuffer(chunk.pixels, np.uint8)
+        if starts or partial is None:
+            partial, self._filled = self._start(chunk, data), 0
+        filled, size = self._filled + data.size, partial.pixels.size
+        if filled > size or (filled < size and not chunk.more):
+            raise _wrong_length(partial.pixels.shape, filled)
+        if chunk.more or not starts:
+            partial.pixels.reshape(-1)[self._filled : filled] = data
+        self._filled, self._refused = filled, False
+        if chunk.more:
+            self._partial = partial
+            return None
+        return partial
+
+    def _start(self, chunk: pb.Frame, data: Pixels) -> Frame:
+        grid, pose = chunk.geometry, chunk.probe_to_room
+        lists = grid.size_px, grid.spacing_mm, grid.origin_mm, grid.direction
+        if not grid.size_px or max(map(len, lists)) > 9:
+            raise InvalidInputError("a frame starts with its geometry, which has 2 or 3 axes")
+        if len(pose) not in (0, 16):
+            raise InvalidInputError(f"probe_to_room needs 16 values, not {len(pose)}")
+        geometry = _geometry(*(tuple(values[:]) for values in lists))
+        self._admit(geometry)
+        shape = (*geometry.shape, 3) if chunk.rgb else geometry.shape
+        if not chunk.more and data.size != math.prod(shape):
+            raise _wrong_length(shape, data.size)
+        pixels = np.empty(shape, np.uint8) if chunk.more else data.reshape(shape)
+        probe_to_room = np.reshape(pose[:], (4, 4)) if pose else None
+        return Frame(pixels, geometry, chunk.captured_at_s, probe_to_room)
+
+
+def _wrong_length(shape: tuple[int, ...], length: int) -> InvalidInputError:
+    return InvalidInputError(
+        f"a frame of shape {shape} has {math.prod(shape)} bytes of pixels, not {length}"
+    )
+
+
+def _encode_header(frame: Frame, into: pb.Frame) -> None:
+    into.MergeFromString(_encode_geometry(frame.geometry))
+    into.rgb = frame.pixels.ndim > frame.geometry.ndim
+    into.captured_at_s = frame.captured_at_s
+    if frame.probe_to_room is not None:
+        into.probe_to_room.extend(np.ravel(frame.probe_to_room).tolist())
+
+
+@lru_cache(maxsize=256)
+def _encode_geometry(geometry: Geometry) -> bytes:
+    grid = pb.Geometry(
+        size_px=geometry.size_px,
+        spacing_mm=geometry.spacing_mm,
+        origin_mm=geometry.origin_mm,
+        direction=geometry.direction,
+    )
+    return pb.Frame(geometry=grid).SerializeToString()

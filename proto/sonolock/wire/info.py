@@ -1,0 +1,86 @@
+"""What a server says about itself and its sessions."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from sonolock.core.state import Status
+from sonolock.v1 import tracking_pb2 as pb
+from sonolock.wire.sessions import (
+    decode_reference,
+    decode_settings,
+    encode_reference,
+    encode_settings,
+)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the server refuses beyond."""
+
+    max_sessions: int
+    max_landmarks: int
+    max_total_landmarks: int
+    max_streams: int
+    max_frame_pixels: int
+    max_volume_voxels: int
+    max_library_bytes: int
+    max_message_bytes: int
+    max_lease_s: float
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    """The build that is serving, and the device that it really uses."""
+
+    version: str
+    preset: str
+    runtime: str
+    device: str
+    weights_sha256: str
+    limits: Limits
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionInfo(Status):
+    """A session's status, and what its server knows about it."""
+
+    id: str
+    lease_s: float
+    opened_by: str
+    has_feeder: bool
+    watchers: int
+    frames_received: int  # once the session is idle, the sum of the next three
+    frames_tracked: int
+    frames_dropped: int
+    frames_rejected: int
+    recording: bool
+    storage_error: str  # why the recording or the journal's file stopped, if one did
+
+
+def encode_server_info(info: ServerInfo) -> pb.GetServerInfoResponse:
+    return pb.GetServerInfoResponse(**vars(info) | {"limits": pb.Limits(**vars(info.limits))})
+
+
+def decode_server_info(message: pb.GetServerInfoResponse) -> ServerInfo:
+    limits = Limits(**_fields_of(Limits, message.limits))
+    return ServerInfo(**_fields_of(ServerInfo, message) | {"limits": limits})
+
+
+def encode_session_info(info: SessionInfo) -> pb.SessionInfo:
+    values = _fields_of(SessionInfo, info)
+    values["settings"] = encode_settings(info.settings)
+    values["reference"] = info.reference and encode_reference(info.reference)
+    return pb.SessionInfo(**values)
+
+
+def decode_session_info(message: pb.SessionInfo) -> SessionInfo:
+    values = _fields_of(SessionInfo, message)
+    values["settings"] = decode_settings(message.settings)
+    values["landmarks"] = tuple(message.landmarks)
+    has_reference = message.HasField("reference")
+    values["reference"] = decode_reference(message.reference) if has_reference else None
+    return SessionInfo(**values)
+
+
+def _fields_of(kind: type[Any], source: object) -> dict[str, Any]:
+    return {field.name: getattr(source, field.name) for field in fields(kind)}
