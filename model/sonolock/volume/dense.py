@@ -1,0 +1,125 @@
+"""Dense refinement: bending a template until it lies on the volume.
+
+Gauss-Newton on the template's own gradients, so that the Hessian is computed once. Gain, offset
+and a slope of brightness are fitted anew at each step, and outlying voxels count for less.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sonolock.core.frame import Floats, Frame
+from sonolock.volume.block import Block, cut
+from sonolock.volume.jit import kernel
+from sonolock.volume.library import Template
+from sonolock.volume.warp import TERMS, Warp, combine, nearest_rotation, terms
+
+NARROW_STEP_MM, NARROW_SIGMA_MM = 0.7, 0.6  # of the block that the narrow template is fitted to
+SPECKLE_MM3 = 20.0  # samples within this much tissue share one error
+STRAIN_SD = 0.08  # what breathing does to soft tissue
+BEND_SD_PER_MM = 0.003
+OUTLIER_SDS = 2.5
+MAX_STEPS = 12
+SETTLED_MM = 0.01
+
+
+def narrow_block(frame: Frame, centre_mm: Floats, half_mm: float) -> Block:
+    return cut(frame, NARROW_STEP_MM, NARROW_SIGMA_MM, centre_mm, half_mm)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Where a template came to rest, and how well it matches there."""
+
+    warp: Warp
+    correlation: float = 0.0
+    seen: float = 0.0  # the share of the template that lies on data
+    sd_mm: float = np.inf  # of the centre, from the residual and the template's edges
+
+
+class Aligner:
+    """Fits one template to volumes."""
+
+    def __init__(self, template: Template) -> None:
+        self.reach_mm = float(np.linalg.norm(template.points_mm, axis=1).max())
+        self._terms = terms(template.points_mm)
+        self._weights = template.weights.astype(np.float64)
+        self._gradients = np.ascontiguousarray(template.gradients.T, np.float64)
+        self._shading = np.vstack([self._terms[:4], template.greys])
+        self._redundancy = max(SPECKLE_MM3 / template.step_mm**3, 1)
+        jacobian = (self._gradients[:, None] * self._terms).reshape(3 * TERMS, -1)
+        # What a change of brightness could also explain says nothing about the warp.
+        shared = _products(jacobian, self._shading, self._weights)
+        shading = _products(self._shading, self._shading, self._weights)
+        self._hessian = _products(jacobian, jacobian, self._weights)
+        self._hessian -= shared @ np.linalg.pinv(shading) @ shared.T
+        # The shift's prior only keeps the system solvable when a template has no edges.
+        sds = np.repeat([1e3, STRAIN_SD, BEND_SD_PER_MM], [1, 3, TERMS - 4])
+        self._stiffness = np.tile(sds**-2, 3)
+
+    def fit(self, block: Block, warp: Warp) -> Fit:
+        """Refine a warp that is right to within about the size of the target's features."""
+        trust = np.ones_like(self._weights)
+        for _ in range(MAX_STEPS):
+            greys = block.sample(combine(warp.coefficients, self._terms).T).astype(np.float64)
+            missing = np.isnan(greys)
+            greys[missing] = 0
+            weights = np.where(missing, 0, self._weights)
+            seen = weights.sum() / self._weights.sum()
+            if seen < 0.2:
+                return Fit(warp)
+            gain, residuals = self._shade(greys, weights * trust)
+            if gain < 0.02:
+                return Fit(warp)
+            squares = residuals**2
+            variance = (weights * trust * squares).sum() / (weights * trust).sum() + 1e-2
+            trust = 1 / (1 + squares / (OUTLIER_SDS**2 * variance))
+            pull = _products(self._gradients, self._terms, weights * trust * residuals) / gain
+            noise = self._redundancy * variance / gain**2
+            hessian = seen * self._hessian + np.diag(noise * self._stiffness)
+            downhill = pull.ravel() + noise * self._stiffness * _deformation(warp).ravel()
+            step = np.linalg.solve(hessian, downhill).reshape(3, TERMS)
+            warp = Warp(warp.coefficients - warp.linear @ step)
+            if not warp.strain < 0.7:
+                return Fit(Warp.rigid(warp.shift_mm))
+            if np.abs(step[:, :4] * (1, 5, 5, 5)).max() < SETTLED_MM:
+                break
+        sd_mm = np.sqrt(noise * np.diag(np.linalg.inv(hessian))[::TERMS].sum())
+        return Fit(warp, self._correlation(greys, weights), float(seen), float(sd_mm))
+
+    def _shade(self, greys: Floats, weights: Floats) -> tuple[float, Floats]:
+        """Fit the template's brightness to the greys. Return its gain, and what is left."""
+        gram = _products(self._shading, self._shading, weights) + 1e-6 * np.eye(5)
+        fitted = np.linalg.solve(gram, _products(self._shading, greys[None], weights))
+        return float(fitted[4, 0]), greys - combine(fitted.T, self._shading)[0]
+
+    def _correlation(self, greys: Floats, weights: Floats) -> float:
+        """Correlate template and greys, with the mean and slope of each taken out."""
+        rows = np.vstack([self._shading, greys])
+        gram = _products(rows, rows, weights) + 1e-6 * np.eye(6)
+        pair = gram[4:, 4:] - gram[4:, :4] @ np.linalg.solve(gram[:4, :4], gram[:4, 4:])
+        return float(pair[0, 1] / np.sqrt(max(pair[0, 0] * pair[1, 1], 1.0)))
+
+
+def _deformation(warp: Warp) -> Floats:
+    """Return the coefficients, in the target's frame, that a rigid motion does not explain."""
+    deformation = nearest_rotation(warp.linear).T @ warp.coefficients
+    deformation[:, 0] = 0
+    deformation[:, 1:4] -= np.eye(3)
+    return deformation
+
+
+@kernel("f8[:, ::1](f8[:, ::1], f8[:, ::1], f8[::1])")
+def _products(left: Floats, right: Floats, weights: Floats) -> Floats:
+    """Return `(left * weights) @ right.T`."""
+    out = np.zeros((len(left), len(right)))
+    for start in range(0, len(weights), 256):  # a piece that stays in the cache
+        piece = weights[start : start + 256]
+        for i in range(len(left)):
+            a = left[i, start : start + 256]
+            for j in range(len(right)):
+                b, total = right[j, start : start + 256], 0.0
+                for n in range(len(piece)):
+                    total += piece[n] * a[n] * b[n]
+                out[i, j] += total
+    return out

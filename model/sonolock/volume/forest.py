@@ -1,0 +1,50 @@
+"""The random forest that names a descriptor's class. scikit-learn fits it; a kernel runs it."""
+
+import numpy as np
+
+from sonolock.volume.arrays import Descriptors, Ints
+from sonolock.volume.brisk import unpack
+from sonolock.volume.jit import kernel
+from sonolock.volume.library import LEAF, TREES, Forest
+
+MAX_DEPTH = 48
+
+
+def fit(descriptors: Descriptors, labels: Ints) -> Forest:
+    """Grow the paper's ten trees."""
+    from sklearn.ensemble import RandomForestClassifier
+
+    fitted = RandomForestClassifier(TREES, max_depth=MAX_DEPTH, random_state=0)
+    fitted.fit(unpack(descriptors), labels)
+    trees = [estimator.tree_ for estimator in fitted.estimators_]
+    roots = np.cumsum([0] + [tree.node_count for tree in trees[:-1]])
+    bits, children, classes = [], [], []
+    for root, tree in zip(roots, trees, strict=True):
+        is_leaf = tree.children_left < 0
+        bits.append(np.where(is_leaf, LEAF, tree.feature))
+        pairs = np.stack([tree.children_left, tree.children_right], axis=1)
+        children.append(np.where(is_leaf[:, None], 0, pairs + root))
+        classes.append(fitted.classes_[tree.value[:, 0].argmax(axis=1)])
+    return Forest(roots, np.concatenate(bits), np.concatenate(children), np.concatenate(classes))
+
+
+def classify(forest: Forest, descriptors: Descriptors) -> Ints:
+    """Return the class that each tree gives each descriptor, as (descriptors, trees)."""
+    return forest.classes[_descend(forest.roots, forest.bits, forest.children, descriptors)]
+
+
+@kernel("i8[:, ::1](i8[::1], i8[::1], i8[:, ::1], u8[:, ::1])")
+def _descend(roots: Ints, bits: Ints, children: Ints, descriptors: Descriptors) -> Ints:
+    leaves = np.empty((len(descriptors), len(roots)), np.int64)
+    for tree in range(len(roots)):
+        for n in range(len(descriptors)):
+            node = roots[tree]
+            for _ in range(MAX_DEPTH):  # bounded, whatever the file holds
+                bit = bits[node]
+                if bit < 0:
+                    break
+                node = children[
+                    node, descriptors[n, bit >> 6] >> np.uint64(bit & 63) & np.uint64(1)
+                ]
+            leaves[n, tree] = node
+    return leaves

@@ -1,0 +1,95 @@
+"""From features to poses: which are recognised, and where most of them say the target is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sonolock.core.frame import Floats
+from sonolock.volume.arrays import Bools, Ints
+from sonolock.volume.brisk import hamming
+from sonolock.volume.features import Features
+from sonolock.volume.forest import classify
+from sonolock.volume.jit import kernel
+from sonolock.volume.library import Classes
+from sonolock.volume.warp import Warp, nearest_rotation
+
+CLUSTER_MM = 5.0  # votes spread this far when the target has turned and deformed
+AGREE_MM = 3.0
+MAX_VOTES = 3000
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """Keypoints of a volume, each with the place in the target's frame that it was taken for."""
+
+    found_mm: Floats
+    known_mm: Floats
+
+    def __add__(self, other: "Matches") -> "Matches":
+        return Matches(
+            np.concatenate([self.found_mm, other.found_mm]),
+            np.concatenate([self.known_mm, other.known_mm]),
+        )
+
+    def agreeing(self, warp: Warp, within_mm: float = AGREE_MM) -> Bools:
+        misses_mm = np.linalg.norm(warp.apply(self.known_mm) - self.found_mm, axis=1)
+        return np.asarray(misses_mm < within_mm)
+
+
+def recognise(classes: Classes, features: Features) -> Matches:
+    """Match features to classes, and leave out those that belong to none.
+
+    A forest names a class for any descriptor. So its trees only propose, and the Hamming
+    distance to each proposal's prototype decides.
+    """
+    proposals = classify(classes.forest, features.descriptors)
+    distances = hamming(features.descriptors[:, None], classes.prototypes[proposals])
+    chosen = proposals[np.arange(len(proposals)), distances.argmin(axis=1)]
+    known = closest(distances.min(axis=1), classes.hamming_threshold)
+    return Matches(features.points_mm[known], classes.points_mm[chosen[known]])
+
+
+def closest(distances: Ints, threshold: int) -> Ints:
+    """Return the indices of the distances below a threshold, the smallest first."""
+    order = np.argsort(distances, kind="stable")[:MAX_VOTES]
+    return order[distances[order] < threshold]
+
+
+def vote(matches: Matches, count: int) -> list[tuple[Warp, int]]:
+    """Return up to `count` distinct rigid poses with their votes, the best supported first."""
+    centres_mm = matches.found_mm - matches.known_mm
+    density = _density(np.ascontiguousarray(centres_mm.T), CLUSTER_MM)
+    poses: list[tuple[Warp, int]] = []
+    while len(poses) < count and density.any():
+        warp = Warp.rigid(centres_mm[density.argmax()])
+        spent = voters = matches.agreeing(warp, CLUSTER_MM)
+        for within_mm in (CLUSTER_MM, AGREE_MM):
+            warp = _fit_rigid(matches.known_mm[voters], matches.found_mm[voters])
+            if not (closer := matches.agreeing(warp, within_mm)).any():
+                break
+            voters = closer
+        density[spent | voters] = 0
+        poses.append((warp, int(voters.sum())))
+    return sorted(poses, key=lambda pose: -pose[1])
+
+
+def _fit_rigid(known_mm: Floats, found_mm: Floats) -> Warp:
+    """Kabsch's fit, drawn towards no rotation so that one or two points also give a pose."""
+    known_mean, found_mean = known_mm.mean(axis=0), found_mm.mean(axis=0)
+    spread = np.einsum("ni,nj->ij", found_mm - found_mean, known_mm - known_mean)
+    rotation = nearest_rotation(spread + 100 * np.eye(3))
+    return Warp.rigid(found_mean - rotation @ known_mean, rotation)
+
+
+@kernel("f8[::1](f8[:, ::1], f8)")
+def _density(points: Floats, radius: float) -> Floats:
+    """Count each point's neighbours, itself included, with weights that fall to 0 at `radius`."""
+    x, y, z = points[0], points[1], points[2]
+    out, scale = np.empty(len(x)), 1 / radius**2
+    for n in range(len(x)):
+        total = 0.0
+        for m in range(len(x)):
+            weight = 1 - ((x[m] - x[n]) ** 2 + (y[m] - y[n]) ** 2 + (z[m] - z[n]) ** 2) * scale
+            total += weight if weight > 0 else 0.0
+        out[n] = total
+    return out
