@@ -105,8 +105,12 @@ class SessionSettings:
             frozen_after_s=(0.001, 10),
             latch_after_s=(0.001, 60),
         )
-        if self.max_age_s <= self.scanner_delay_s:
-            raise InvalidInputError("max_age_s must exceed scanner_delay_s, which it includes")
+        gates = self.purpose is Purpose.LIVE and self.window
+        if gates and self.max_age_s <= self.scanner_delay_s + self.frame_period_s:
+            raise InvalidInputError(
+                "max_age_s must exceed scanner_delay_s plus frame_period_s, "
+                "or every result would expire before the next"
+            )
         if self.calibration and self.window and len(self.window.low_mm) != 3:
             raise InvalidInputError("with a calibration the window needs the room's three axes")
 

@@ -1,0 +1,235 @@
+"""From the trackers' observations to room positions, predictions and the target."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sonolock.core.errors import PreconditionError
+from sonolock.core.frame import Geometry, Vector
+from sonolock.core.observation import Observation, State
+from sonolock.core.result import Displacement, HoldReason, Landmark, Prediction
+from sonolock.core.settings import SessionSettings, is_rigid
+from sonolock.core.state import Reference
+from sonolock.motion.gate import is_inside, limits_unseen_axis
+from sonolock.motion.predictor import Predictor
+from sonolock.motion.recent import Recent
+from sonolock.motion.space import Pose, find_pose
+from sonolock.motion.target import Target, minus, plus
+from sonolock.session.measurement import Measurement
+
+LOST = Landmark()
+
+
+@dataclass(slots=True)
+class Located:
+    """Where everything is in one frame, and what is wrong with that."""
+
+    landmarks: dict[str, Landmark]
+    findings: set[HoldReason]
+    target: Displacement | None = None
+    predicted_target: Displacement | None = None
+    plane_normal: Vector | None = None
+    handed_over: dict[str, float | None] = field(default_factory=dict)  # each one's jump in mm
+
+
+class Locator:
+    """Works in the window's frame: the room's with a calibration, and otherwise the image's."""
+
+    def __init__(self, settings: SessionSettings) -> None:
+        self.target: Target | None = None
+        self._settings = settings
+        self._predictors: dict[str, Predictor] = {}
+        self._recent = Recent()
+
+    def update(self, settings: SessionSettings) -> None:
+        before, self._settings = self._settings, settings
+        if settings.calibration != before.calibration:
+            self.forget_motion()
+        if _timing(settings) != _timing(before):
+            self._predictors.clear()
+        if self.target:
+            self.target.agreement_mm = settings.agreement_mm
+
+    def set_reference(self, reference: Reference) -> float:
+        """Return how far the landmarks that both references name have been moved, in mm."""
+        before = self.target.reference if self.target else None
+        self.target = Target(reference, self._settings.agreement_mm)
+        if before is None or before.in_room != reference.in_room:
+            return 0.0
+        old, new = before.positions_mm, reference.positions_mm
+        return max((math.hypot(*minus(old[n], new[n])) for n in old if n in new), default=0.0)
+
+    def average(self, names: Collection[str], duration_s: float) -> Reference:
+        positions_mm = self._recent.average(names, duration_s, self._settings.frame_period_s)
+        return Reference(positions_mm, in_room=self._settings.calibration is not None)
+
+    def check_fits(self, reference: Reference, geometry: Geometry | None) -> None:
+        """Refuse a reference that is in another frame than the window."""
+        if reference.in_room != (self._settings.calibration is not None):
+            raise PreconditionError(
+                "a reference is in the room if, and only if, the session has a calibration"
+            )
+        axes = {len(position) for position in reference.positions_mm.values()}
+        if geometry and axes != {self.axes(geometry)}:
+            raise PreconditionError(f"this session's reference needs {self.axes(geometry)} axes")
+
+    def axes(self, geometry: Geometry) -> int:
+        return 3 if self._settings.calibration else geometry.ndim
+
+    def usable_target(self, geometry: Geometry | None) -> Target | None:
+        """Return the target, unless its reference is in another frame than the window."""
+        target = self.target
+        if target is None or target.in_room != (self._settings.calibration is not None):
+            return None
+        return target if geometry is None or target.axes == self.axes(geometry) else None
+
+    def forget_motion(self, name: str | None = None) -> None:
+        """Drop the past of one landmark, or of all."""
+        if name is None:
+            self._predictors.clear()
+            self._recent = Recent()
+        else:
+            self._predictors.pop(name, None)
+            self._recent.forget(name)
+
+    def locate(self, measured: Measurement, names: Collection[str], void: bool) -> Located:
+        """Place a tracked frame's landmarks. `void` says that the calibration does not apply."""
+        settings, geometry = self._settings, measured.frame.geometry
+        located = Located(dict.fromkeys(names, LOST), measured.faults)
+        pose = None if void else self._pose(measured)
+        placed = pose is not None or settings.calibration is None
+        if placed and geometry.ndim == 2:
+            located.plane_normal = pose.normal if pose else (0.0, 0.0, 1.0)
+        window = settings.window
+        if window and pose and pose.normal and limits_unseen_axis(window, pose.normal):
+            located.findings.add(HoldReason.UNOBSERVED_AXIS)
+
+        points: dict[str, Vector] = {}
+        ahead: dict[str, Vector] = {}
+        tracking = 0
+        for name, seen in measured.seen.items():
+            if name not in located.landmarks:
+                continue
+            room_mm = pose.point_to_room(seen.position_mm) if pose and seen.position_mm else None
+            prediction = None
+            if position_mm := _vouched_for(seen):
+                tracking += 1
+                if placed:
+                    points[name] = room_mm or position_mm
+                if placed and settings.horizon_s:
+                    ahead[name], prediction = self._predict(name, points[name], measured, pose)
+            located.landmarks[name] = Landmark(
+                *(seen.state, seen.position_px, seen.position_mm, seen.error_bound_mm),
+                *(seen.apce, seen.mask, room_mm, prediction),
+            )
+        frozen = HoldReason.FROZEN_IMAGE in measured.faults
+        self._recent.append(measured.time_s, {} if frozen else points)
+
+        quorum = max(1, settings.quorum or len(names))
+        if tracking < quorum:
+            located.findings.add(HoldReason.TOO_FEW_TRACKING)
+        target = self.usable_target(geometry)
+        if target and points:
+            if measured.old_points:
+                _hand_over(target, points, measured.old_points, pose, located)
+            _find_target(target, points, ahead, pose, quorum, located)
+        if window and len(window.low_mm) == self.axes(geometry):
+            if located.target and not is_inside(located.target, window):
+                located.findings.add(HoldReason.OUT_OF_WINDOW)
+            if located.predicted_target and not is_inside(located.predicted_target, window):
+                located.findings.add(HoldReason.PREDICTED_OUT_OF_WINDOW)
+        return located
+
+    def _pose(self, measured: Measurement) -> Pose | None:
+        calibration, frame = self._settings.calibration, measured.frame
+        if calibration is None:
+            return None
+        probe_to_room = calibration.probe_to_room
+        if not probe_to_room:
+            if frame.probe_to_room is None or not is_rigid(frame.probe_to_room):
+                measured.faults.add(HoldReason.POSE_MISSING)
+                measured.detail = "the frame came without a valid, rigid probe pose"
+                return None
+            if not abs(measured.arrival.pose_age_s) <= calibration.max_pose_age_s:
+                measured.faults.add(HoldReason.POSE_STALE)
+                return None
+            probe_to_room = tuple(np.ravel(frame.probe_to_room).tolist())
+        return find_pose(probe_to_room, calibration.image_to_probe, frame.geometry.ndim)
+
+    def _predict(
+        self, name: str, point_mm: Vector, measured: Measurement, pose: Pose | None
+    ) -> tuple[Vector, Prediction]:
+        """Return the coming position in the window's frame, and in the image."""
+        if name not in self._predictors:
+            self._predictors[name] = Predictor(*_timing(self._settings), axes=len(point_mm))
+        forecast = self._predictors[name].update(measured.time_s, point_mm)
+        seen, image_mm = measured.seen[name], forecast.position_mm
+        if pose and seen.position_mm:
+            image_mm = plus(seen.position_mm, pose.move_to_image(minus(image_mm, point_mm)))
+        image_px = tuple(measured.frame.geometry.to_px(image_mm).tolist())
+        bound_mm = math.hypot(forecast.bound_mm, seen.error_bound_mm or 0.0)
+        return forecast.position_mm, Prediction(image_px, image_mm, bound_mm)
+
+
+def _timing(settings: SessionSettings) -> tuple[float, float]:
+    """The lead and the period. The image is already a scanner's delay behind its capture time."""
+    return settings.horizon_s + settings.scanner_delay_s, settings.frame_period_s
+
+
+def _vouched_for(seen: Observation) -> Vector | None:
+    """Return the position of an observation that is tracking, with a bound, and finite."""
+    if seen.state is not State.TRACKING or seen.position_mm is None or seen.error_bound_mm is None:
+        return None
+    return seen.position_mm if math.isfinite(sum(seen.position_mm, seen.error_bound_mm)) else None
+
+
+def _hand_over(
+    target: Target,
+    points: dict[str, Vector],
+    old_points: Mapping[str, Observation],
+    pose: Pose | None,
+    located: Located,
+) -> None:
+    """Pass each re-seeded landmark's anchor from its old point to its new one."""
+    before = {name: point for name, point in points.items() if name not in old_points}
+    for name, seen in old_points.items():
+        if position_mm := _vouched_for(seen):
+            before[name] = pose.point_to_room(position_mm) if pose else position_mm
+    new = {name: points[name] for name in old_points if name in points}
+    target.hand_over(before, new)
+    for name, point in new.items():
+        located.handed_over[name] = math.dist(before[name], point) if name in before else None
+
+
+def _find_target(
+    target: Target,
+    points: dict[str, Vector],
+    ahead: dict[str, Vector],
+    pose: Pose | None,
+    quorum: int,
+    located: Located,
+) -> None:
+    consensus = target.locate(points)
+    if consensus is None:
+        tied = any(map(target.is_tied, points))
+        located.findings.add(HoldReason.TOO_FEW_AGREEING if tied else HoldReason.NO_REFERENCE)
+        return
+    if consensus.agreeing < min(quorum, len(points)):
+        located.findings.add(HoldReason.TOO_FEW_AGREEING)
+    leaders = [located.landmarks[name] for name in consensus.leaders]
+    # Neighbours' errors are largely shared, so averaging is not taken to shrink the bound.
+    bounds_mm = [leader.error_bound_mm or 0.0 for leader in leaders]
+    located.target = _displacement(consensus.move_mm, bounds_mm, pose)
+    if ahead:
+        bounds_mm = [leader.prediction.error_bound_mm for leader in leaders if leader.prediction]
+        move_mm = target.move_of({name: ahead[name] for name in consensus.leaders})
+        located.predicted_target = _displacement(move_mm, bounds_mm, pose)
+
+
+def _displacement(move_mm: Vector, bounds_mm: list[float], pose: Pose | None) -> Displacement:
+    bound_mm = sum(bounds_mm) / len(bounds_mm)
+    if pose is None:
+        return Displacement(move_mm, None, bound_mm)
+    return Displacement(pose.move_to_image(move_mm), move_mm, bound_mm)
