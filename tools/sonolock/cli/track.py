@@ -1,0 +1,207 @@
+"""`sonolock track`: follow landmarks or a 3D target through a file or folder."""
+
+import sys
+from collections import Counter
+from contextlib import ExitStack, closing
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sonolock.cli import connection
+from sonolock.cli import tracking_options as options
+from sonolock.cli.progress import with_progress
+from sonolock.core.errors import InvalidInputError
+from sonolock.core.frame import Frame, Vector
+from sonolock.core.observation import SeedWarning, State
+from sonolock.core.state import check_name
+from sonolock.offline.runs import LocalRun, RemoteRun, Run, settings_for
+from sonolock.offline.table import Sink, writing_table
+from sonolock.sources import Source, open_source
+
+if TYPE_CHECKING:
+    from sonolock.landmark.engine import Engine
+
+ADVICE = {
+    SeedWarning.LOW_STRUCTURE: "has little structure to follow; choose a vessel",
+    SeedWarning.NEAR_EDGE: "is near the edge of the fan and may leave it",
+    SeedWarning.LOOKALIKE: "has a look-alike nearby that could be taken for it",
+}
+
+
+def _output(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Outputs")
+
+
+def command(
+    path: Annotated[Path, typer.Argument(metavar="INPUT", help="A file, or a folder of frames.")],
+    landmark: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]X,Y", help="A pixel's column and row, from 0. Repeatable."),
+    ] = None,
+    library: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A 3D target, from `library build`.")
+    ] = None,
+    spacing: options.SpacingOption = None,
+    fps: options.FpsOption = None,
+    start: Annotated[int, typer.Option(metavar="N", help="The first frame, from 0.")] = 0,
+    horizon_ms: Annotated[
+        float, typer.Option(metavar="MS", help="Also predict this far ahead, up to 1000.")
+    ] = 0.0,
+    out: Annotated[Path | None, _output("FILE.csv", "A row per frame and landmark.")] = None,
+    plot: Annotated[Path | None, _output("FILE.png", "A plot of the tracks.")] = None,
+    video: Annotated[Path | None, _output("FILE.mp4", "A film with the tracks drawn on.")] = None,
+    masks_out: Annotated[Path | None, _output("DIR", "The 3D target's mask per volume.")] = None,
+    preset: options.PresetOption = None,
+    weights: options.WeightsOption = None,
+    runtime: options.RuntimeOption = None,
+    device: options.DeviceOption = None,
+    server: connection.ServerOption = None,
+    ca: connection.CaOption = None,
+    cert: connection.CertOption = None,
+    key: connection.KeyOption = None,
+    token_file: connection.TokenFileOption = None,
+) -> None:
+    """Track landmarks or a 3D target through a file or folder. With neither, suggest landmarks."""
+    points_px = _parse_landmarks(landmark or [])
+    source = open_source(path, options.parse_spacing(spacing), fps, list(points_px.values()))
+    settings = settings_for(source, horizon_ms)
+    _check_input(source, start, bool(points_px), library, masks_out)
+    outputs = [file for file in (out, plot, video, masks_out) if file]
+    if not points_px and not library:
+        _suggest(options.open_engine(preset, weights, runtime, device), source, start)
+        if outputs:
+            raise InvalidInputError("nothing was tracked: choose a point with --landmark X,Y")
+        return
+    _check_outputs(outputs, [path, library, weights])
+    if library:
+        _check_preset(library, preset)
+    if (server or library) and (weights or runtime or device or (preset and not library)):
+        raise InvalidInputError(
+            "--preset, --weights, --runtime and --device choose the 2D tracker of this process; "
+            + ("give them to `sonolock serve`" if server else "a library needs none of them")
+        )
+
+    frames = source.frames(start)
+    first = next(frames)
+    with ExitStack() as stack:
+        sinks = _open_sinks(stack, source, bool(horizon_ms), out, plot, video, masks_out)
+        run: Run
+        if server:
+            client = stack.enter_context(connection.connect(server, ca, cert, key, token_file))
+            run = RemoteRun(settings, client)
+        else:
+            engine = None if library else options.open_engine(preset, weights, runtime, device)
+            run = LocalRun(settings, engine)
+        stack.enter_context(closing(run))
+        if library:
+            run.load_target(library)
+        else:
+            _seed(run, first, points_px)
+        states: dict[str, Counter[State]] = {}
+        total = source.info.frames - start
+        for number, frame in enumerate(
+            with_progress(chain([first], frames), "Tracking", total), start
+        ):
+            result = run.track(frame, with_mask=bool(library and (masks_out or video)))
+            for name, seen in result.landmarks.items():
+                states.setdefault(name, Counter())[seen.state] += 1
+            for sink in sinks:
+                sink(number, frame, result)
+    for name, counts in states.items():
+        shares = ", ".join(f"{counts[state]} {state}" for state in reversed(State))
+        print(f"{name}: {counts.total()} frames, {shares}")
+
+
+def _parse_landmarks(texts: list[str]) -> dict[str, Vector]:
+    points_px: dict[str, Vector] = {}
+    for number, text in enumerate(texts, 1):
+        name, named, point = text.rpartition("=")
+        name = name.strip() if named else f"L{number}"
+        check_name(name)
+        if name in points_px:
+            raise InvalidInputError(f"two landmarks are named {name!r}")
+        points_px[name] = options.parse_numbers(point, "--landmark", "[NAME=]X,Y", (2,))
+    return points_px
+
+
+def _check_input(
+    source: Source, start: int, has_points: bool, library: Path | None, masks_out: Path | None
+) -> None:
+    if has_points and library:
+        raise InvalidInputError("give --landmark for 2D frames or --library for volumes, not both")
+    if len(source.info.size_px) == 3 and not library:
+        raise InvalidInputError(
+            f"{source.path} holds volumes: give --library, from `sonolock library build`"
+        )
+    if len(source.info.size_px) == 2 and (library or masks_out):
+        raise InvalidInputError(
+            f"{source.path} holds 2D frames, and --library and --masks-out are for volumes"
+        )
+    if start in source.info.invalid_frames and not library:
+        raise InvalidInputError(f"frame {start} is marked invalid; choose another with --start")
+
+
+def _check_outputs(outputs: list[Path], inputs: list[Path | None]) -> None:
+    if not outputs:
+        raise InvalidInputError("say where the tracks go, with --out FILE.csv")
+    taken = {path.resolve() for path in inputs if path}
+    for output in outputs:
+        if output.resolve() in taken:
+            raise InvalidInputError(f"{output} is also an input or another output; rename it")
+        taken.add(output.resolve())
+
+
+def _check_preset(library: Path, preset: str | None) -> None:
+    from sonolock.volume.library import Library
+
+    if preset and preset != (built := Library.load(library).preset):
+        raise InvalidInputError(f"{library} was built with the {built} preset, not {preset}")
+
+
+def _open_sinks(
+    stack: ExitStack,
+    source: Source,
+    predicted: bool,
+    out: Path | None,
+    plot: Path | None,
+    video: Path | None,
+    masks_out: Path | None,
+) -> list[Sink]:
+    """Open the outputs asked for. Each one's library is slow to import."""
+    sinks, geometry = [], source.geometry
+    if out:
+        sinks.append(stack.enter_context(writing_table(out, geometry.ndim, predicted)))
+    if plot:
+        from sonolock.offline.plot import writing_plot
+
+        sinks.append(stack.enter_context(writing_plot(plot, geometry.ndim)))
+    if video:
+        from sonolock.offline.film import writing_film
+
+        sinks.append(stack.enter_context(writing_film(video, geometry, source.info.fps or 1)))
+    if masks_out:
+        from sonolock.offline.masks import writing_masks
+
+        sinks.append(stack.enter_context(writing_masks(masks_out, source)))
+    return sinks
+
+
+def _seed(run: Run, frame: Frame, points_px: dict[str, Vector]) -> None:
+    for name, report in run.seed(frame, points_px).items():
+        for warning in report.warnings:
+            print(f"warning: {warning}: landmark {name} {ADVICE[warning]}", file=sys.stderr)
+
+
+def _suggest(engine: "Engine", source: Source, start: int) -> None:
+    from sonolock.landmark.candidates import find_candidates
+
+    frame = Frame(next(source.images(start)), source.geometry, 0.0)
+    candidates = find_candidates(engine, frame)
+    if not candidates:
+        raise InvalidInputError(f"frame {start} shows no good landmark; try another with --start")
+    print(f"Good landmarks in frame {start}, best first:")
+    for candidate in candidates:
+        x_px, y_px = candidate.position_px
+        print(f"  --landmark {x_px:.0f},{y_px:.0f}  (quality {candidate.quality:.2f})")

@@ -1,0 +1,54 @@
+"""The options that `track` and `evaluate` share, and how their text is read."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sonolock.core.errors import InvalidInputError
+from sonolock.core.frame import Vector
+
+if TYPE_CHECKING:
+    from sonolock.landmark.engine import Engine
+
+
+def _tracker(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Tracker")
+
+
+SpacingOption = Annotated[
+    str | None, typer.Option(metavar="MM[,MM]", help="Pixel size x,y[,z]; overrides the file's.")
+]
+FpsOption = Annotated[
+    float | None, typer.Option(metavar="HZ", help="Frames a second; overrides the file's.")
+]
+PresetOption = Annotated[str | None, _tracker("fast|paper", "The settings; fast by default.")]
+WeightsOption = Annotated[Path | None, _tracker("FILE", "Weights from `sonolock train`.")]
+RuntimeOption = Annotated[str | None, _tracker("onnx|torch", "onnx by default.")]
+DeviceOption = Annotated[str | None, _tracker("cpu|cuda|auto", "cpu by default.")]
+
+
+def parse_numbers(text: str, option: str, form: str, counts: tuple[int, ...]) -> Vector:
+    """Read numbers separated by commas."""
+    try:
+        values = tuple(map(float, text.split(",")))
+    except ValueError:
+        values = ()
+    if len(values) not in counts or not all(map(math.isfinite, values)):
+        raise InvalidInputError(f"{option} takes finite numbers as {form}, not {text!r}")
+    return values
+
+
+def parse_spacing(text: str | None) -> Vector | None:
+    form = "MM or X,Y[,Z], with a decimal point"
+    return None if text is None else parse_numbers(text, "--spacing", form, (1, 2, 3))
+
+
+def open_engine(
+    preset: str | None, weights: Path | None, runtime: str | None, device: str | None
+) -> "Engine":
+    """Return the 2D engine, whose libraries are imported only now."""
+    from sonolock.landmark.engine import Engine, EngineSettings
+
+    return Engine(EngineSettings(preset or "fast", weights, runtime or "onnx", device or "cpu"))
