@@ -97,7 +97,9 @@ class Phantom:
         """Return the frame at any instant."""
         settings, pose = self.settings, self._pose(time_s)
         lifted = any(start_s <= time_s < end_s for start_s, end_s in settings.lifts_s)
-        x_mm, y_mm = (np.arange(n, dtype=np.float32) * settings.spacing_mm for n in settings.size_px)
+        x_mm, y_mm = (
+            np.arange(n, dtype=np.float32) * settings.spacing_mm for n in settings.size_px
+        )
         source_px = [m / settings.spacing_mm for m in self._source_mm(x_mm, y_mm[:, None], pose)]
         tissue_db, scatter = (
             np.asarray(cv2.remap(layer, *source_px, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT))
@@ -111,7 +113,7 @@ class Phantom:
             rng=np.random.default_rng([settings.seed, abs(round(time_s * 1e6))]),
         )
         truth_px = self._landmarks_mm(pose) / settings.spacing_mm
-        hidden = np.array([lifted or not self.geometry.contains(tuple(p)) for p in truth_px], bool)
+        hidden = np.array([lifted or not self._scanner.sees(*p) for p in truth_px], bool)
         return Shot(Frame(pixels, self.geometry, time_s), truth_px, hidden)
 
     def _pose(self, time_s: float) -> _Pose:

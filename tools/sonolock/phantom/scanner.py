@@ -57,6 +57,12 @@ class Scanner:
         self._noise_level = math.exp(settings.noise_db * NEPERS_PER_DB)
         self._floor_power = haze**2 + self._noise_level**2
 
+    def sees(self, x_px: float, y_px: float) -> bool:
+        """Whether a point lies inside the fan."""
+        row, column = round(y_px), round(x_px)
+        height, width = self._fan.shape
+        return 0 <= row < height and 0 <= column < width and bool(self._fan[row, column])
+
     def image(
         self,
         tissue_db: Field,

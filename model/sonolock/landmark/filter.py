@@ -1,0 +1,134 @@
+"""The context-aware correlation filter (Eq. 1-4) on a band-limited spectrum.
+
+A Gaussian label has no high frequencies, so only the low bins are computed, by matrix products.
+That is quicker than an FFT, exports to every device, and can be inverted on any grid.
+Complex numbers are an axis of two, and the bins with negative x frequency are implied.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from sonolock.landmark.presets import Architecture
+
+_CONTEXT_SHIFTS = ((1, 0), (-1, 0), (0, 1), (0, -1))  # in thirds of the feature map
+
+
+class CorrelationFilter(nn.Module):
+    """Fits filters to templates and applies them to search features."""
+
+    axis_mm: Tensor
+    x_rates: Tensor
+    y_rates: Tensor
+    along_x: Tensor
+    along_y: Tensor
+    search_x: Tensor
+    search_y: Tensor
+    edge: Tensor
+    label: Tensor
+    shifts_mm: Tensor
+    product_signs: Tensor
+    context: Tensor
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        size, band = architecture.feature_px, architecture.band
+        span_mm = size * architecture.feature_mm
+        axis_mm = (torch.arange(size) - (size - 1) / 2) * architecture.feature_mm
+        x_rates = 2 * math.pi / span_mm * torch.arange(band + 1)
+        y_rates = 2 * math.pi / span_mm * torch.arange(-band, band + 1)
+        label = torch.exp(
+            -0.5 * architecture.label_sigma_mm**2 * (y_rates[:, None] ** 2 + x_rates**2)
+        )
+        label[:, 1:] *= 2  # stands in for the implied bins
+        along_x = _rotations(-axis_mm[:, None] * x_rates)[:, 0].transpose(0, 1).flatten(1)
+        along_y = _rotations(-y_rates[:, None] * axis_mm).permute(0, 2, 3, 1).reshape(-1, 2 * size)
+        search = _tukey(axis_mm / span_mm, architecture.search_taper)
+        edge = _tukey(axis_mm / span_mm, 0.2)
+        constants = {
+            "axis_mm": axis_mm,
+            "x_rates": x_rates,
+            "y_rates": y_rates,
+            "along_x": along_x,
+            "along_y": along_y,
+            "search_x": along_x * search[:, None],
+            "search_y": along_y * search.repeat_interleave(2),
+            "edge": torch.stack([torch.ones(size), *[edge] * len(_CONTEXT_SHIFTS)]),
+            "label": label.flatten(),
+            "shifts_mm": torch.tensor([(0, 0), *_CONTEXT_SHIFTS]) * span_mm / 3,
+            "product_signs": torch.tensor([[1.0, 0, 0, 1], [0, 1, -1, 0]]),
+        }
+        for name, constant in constants.items():
+            self.register_buffer(name, constant.contiguous(), persistent=False)
+        self.register_buffer("context", torch.tensor([architecture.context]))
+        self.log_radii_mm = nn.Parameter(torch.tensor(architecture.window_radii_mm).log())
+        self.log_ridges = nn.Parameter(torch.full((architecture.heads,), architecture.ridge).log())
+
+    def spectra(self, features: Tensor) -> Tensor:
+        """Transform search features (n, head, channel, y, x) to (n, head, 2, channel, bin)."""
+        return self._transform(features, self.search_x, self.search_y)
+
+    def fit(self, features: Tensor, centres_mm: Tensor) -> Tensor:
+        """Solve Eq. 2 for a landmark at `centres_mm` (n or 1, 2) in each template.
+
+        The context patches are windows on the same features. The result is scaled so that the
+        template itself scores 1, since context would otherwise shrink the response.
+        """
+        heads, channels, size, _ = self.architecture.template_shape
+        shape = self.architecture.filter_shape[2:]
+        offsets_mm = self.axis_mm - (centres_mm[:, None] + self.shifts_mm)[:, None, :, :, None]
+        phases = (offsets_mm / self.log_radii_mm.exp()[:, None, None, None]).clamp(-1, 1)
+        profiles = (0.5 + 0.5 * torch.cos(math.pi * phases)) * self.edge[:, None]
+        windows = profiles[:, :, :, 1, None, :, None] * profiles[:, :, :, 0, None, None, :]
+        windowed = (features[:, :, None] * windows).reshape(-1, heads, channels, size, size)
+        patches = self._transform(windowed, self.along_x, self.along_y)
+        patches = patches.reshape(-1, heads, len(self.shifts_mm), *shape)
+        energies = (patches * patches).flatten(3, 4).sum(3)
+        context = self.context * energies[:, :, 1:].sum(2)
+        gains = self.label / (energies[:, :, 0] + context + self.log_ridges.exp()[:, None])
+        filters = patches[:, :, 0] * gains[:, :, None, None]
+        own = (filters * self.spectra(features)).flatten(2).sum(2)
+        return filters / (own.abs() + 1e-3)[:, :, None, None, None]
+
+    def correlate(self, filters: Tensor, spectra: Tensor) -> Tensor:
+        """Eq. 3 before its inverse transform.
+
+        Takes filters (n, head, k, 2, channel, bin), and returns (n, head * k, 2 * y bin, x bin).
+        """
+        band, maps = self.architecture.band, filters.shape[1] * filters.shape[2]
+        products = (filters[:, :, :, :, None] * spectra[:, :, None, None]).sum(5)
+        combined = self.product_signs @ products.reshape(-1, 4, filters.shape[-1])
+        return combined.reshape(-1, maps, 2 * (2 * band + 1), band + 1)
+
+    def inverses(self, x_mm: Tensor, y_mm: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the matrices with which `responses` evaluates the shifts x by y, each (n, m)."""
+        x = _rotations(-x_mm[:, None, :] * self.x_rates[:, None])[:, 0]
+        y = _rotations(y_mm[:, :, None] * self.y_rates)
+        return x.transpose(0, 1).flatten(1, 2)[:, None], y.permute(2, 3, 0, 1, 4).flatten(
+            3
+        ).flatten(1, 2)[:, None]
+
+    @staticmethod
+    def responses(correlations: Tensor, inverse_x: Tensor, inverse_y: Tensor) -> Tensor:
+        """Return real response maps (n, map, y, x)."""
+        rows = inverse_y @ correlations
+        return rows.reshape(-1, rows.shape[1], rows.shape[2] // 2, 2 * rows.shape[3]) @ inverse_x
+
+    def _transform(self, features: Tensor, along_x: Tensor, along_y: Tensor) -> Tensor:
+        heads, channels, size, _ = self.architecture.template_shape
+        rows = (features.reshape(-1, size) @ along_x).reshape(-1, 2 * size, len(self.x_rates))
+        return (along_y @ rows).reshape(-1, heads, channels, 2, len(self.label)).transpose(2, 3)
+
+
+def _rotations(angles: Tensor) -> Tensor:
+    """Multiplication by exp(i angle) as a real matrix, in two leading axes."""
+    cos, sin = angles.cos(), angles.sin()
+    return torch.stack([torch.stack([cos, -sin]), torch.stack([sin, cos])])
+
+
+def _tukey(fractions: Tensor, taper: float) -> Tensor:
+    """A window over -1/2 to 1/2 whose outer `taper` falls as a cosine."""
+    inward = ((0.5 - fractions.abs()) / (taper / 2)).clamp(max=1)
+    return 0.5 - 0.5 * torch.cos(math.pi * inward)

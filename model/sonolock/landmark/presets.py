@@ -1,0 +1,171 @@
+"""The two configurations of the tracker: the paper's, and the fast default."""
+
+from dataclasses import dataclass
+
+from sonolock.core.errors import InvalidInputError
+
+
+@dataclass(frozen=True)
+class Layer:
+    """An unpadded convolution. Padding would let the network read position off the border."""
+
+    channels: int
+    kernel: int
+    stride: int = 1
+    dilation: int = 1
+
+
+@dataclass(frozen=True)
+class Lrn:
+    """Local response normalisation: x / (floor + gain * sum of near channels' x^2) ^ power."""
+
+    reach: int  # channels on each side, within one head
+    floor: float
+    gain: float
+    power: float
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What the step computes. The exported graphs depend on all of it."""
+
+    patch_px: int
+    cell_mm: float  # the side of a patch's pixel
+    contrast_mm: float | None  # the scale of local contrast normalisation
+    layers: tuple[Layer, ...]
+    lrn: Lrn
+    # A head is a share of the channels with a window of its own. The first one places the peak.
+    window_radii_mm: tuple[float, ...]
+    head_shares: tuple[float, ...]  # of the score
+    anchor_share: float  # the first frame's filter's share of the score
+    search_taper: float  # the Tukey parameter of the search window; 1 is a Hann window
+    label_sigma_mm: float
+    ridge: float  # lambda 1 of Eq. 1, before training
+    context: float  # lambda 2
+    band: int  # the highest frequency kept, in cycles across the feature map
+    reach_cells: int  # how far from a patch's centre the response is evaluated
+
+    @property
+    def heads(self) -> int:
+        return len(self.window_radii_mm)
+
+    @property
+    def feature_px(self) -> int:
+        size = self.patch_px
+        for layer in self.layers:
+            size = (size - layer.dilation * (layer.kernel - 1) - 1) // layer.stride + 1
+        return size
+
+    @property
+    def feature_mm(self) -> float:
+        """The side of a feature map's pixel."""
+        side_mm = self.cell_mm
+        for layer in self.layers:
+            side_mm *= layer.stride
+        return side_mm
+
+    @property
+    def reach_mm(self) -> float:
+        return self.reach_cells * self.cell_mm
+
+    @property
+    def filter_shape(self) -> tuple[int, ...]:
+        """A landmark's filters: head, anchor or adaptive, real or imaginary, channel, bin."""
+        bins = (2 * self.band + 1) * (self.band + 1)
+        return self.heads, 2, 2, self.layers[-1].channels // self.heads, bins
+
+    @property
+    def template_shape(self) -> tuple[int, ...]:
+        """A landmark's features in its first frame: head, channel, y, x."""
+        return self.heads, self.layers[-1].channels // self.heads, *(self.feature_px,) * 2
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How a landmark is followed with that step. Scores are 1 for a perfect match."""
+
+    learning_rate: float  # gamma of Eq. 9
+    learning_gap_s: float
+    fusion_beta: float  # beta of Eq. 7; 0 never fuses
+    scales: tuple[float, ...]
+    sub_pixel: bool
+    redetect: bool  # without it the best peak is always followed and learned from
+    tracking_score: float
+    lost_score: float
+    scale_penalty: float = 0.9925
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    architecture: Architecture
+    policy: Policy
+
+
+FAST = Preset(
+    "fast",
+    Architecture(
+        patch_px=73,
+        cell_mm=0.6,
+        contrast_mm=5.5,
+        layers=(Layer(16, 5, stride=2), Layer(16, 3), Layer(16, 3, dilation=2), Layer(16, 3)),
+        lrn=Lrn(reach=7, floor=0.05, gain=1.0, power=0.5),
+        window_radii_mm=(9.0, 17.0),
+        head_shares=(0.4, 0.6),
+        anchor_share=0.5,
+        search_taper=0.3,
+        label_sigma_mm=1.1,
+        ridge=60.0,
+        context=0.1,
+        band=10,
+        reach_cells=18,
+    ),
+    Policy(
+        learning_rate=0.15,
+        learning_gap_s=0.3,
+        fusion_beta=1.0,
+        scales=(1.0,),
+        sub_pixel=True,
+        redetect=True,
+        tracking_score=0.5,
+        lost_score=0.35,
+    ),
+)
+
+PAPER = Preset(
+    "paper",
+    Architecture(
+        patch_px=125,
+        cell_mm=0.25,
+        contrast_mm=None,
+        layers=(Layer(32, 3), Layer(32, 3)),
+        lrn=Lrn(reach=2, floor=1.0, gain=1e-4 / 5, power=0.75),
+        window_radii_mm=(15.125,),  # half the feature map: the same Hann window as the search's
+        head_shares=(1.0,),
+        anchor_share=0.0,
+        search_taper=1.0,
+        label_sigma_mm=1.0,  # 4 pixels
+        ridge=1e-4,
+        context=0.4,
+        band=18,  # the label has under 0.1% of its height beyond this
+        reach_cells=50,
+    ),
+    Policy(
+        learning_rate=0.01,
+        learning_gap_s=0.0,
+        fusion_beta=1.0,
+        scales=(1.0, 1 / 1.0275, 1.0275),
+        sub_pixel=False,
+        redetect=False,
+        tracking_score=0.3,
+        lost_score=0.15,
+    ),
+)
+
+PRESETS = {preset.name: preset for preset in (FAST, PAPER)}
+
+
+def preset_named(name: str) -> Preset:
+    if name not in PRESETS:
+        raise InvalidInputError(f"unknown preset {name!r}; choose {' or '.join(PRESETS)}")
+    return PRESETS[name]

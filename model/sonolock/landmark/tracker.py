@@ -1,0 +1,84 @@
+"""The landmarks of one session, tracked in one batch."""
+
+from sonolock.core.errors import InvalidInputError, NotFoundError
+from sonolock.core.frame import Frame, Vector
+from sonolock.core.observation import Observation, SeedReport, SeedWarning, State
+from sonolock.landmark.bound import error_bound_mm
+from sonolock.landmark.engine import Engine, Work, together
+from sonolock.landmark.follower import Follower
+from sonolock.landmark.patches import to_pixels, to_point
+from sonolock.landmark.structure import surroundings
+
+_CLEAR_PROMINENCE = 2.0
+_FAINT_PROMINENCE = 0.8
+
+
+class LandmarkTracker:
+    """Its verbs return work for the engine to run, and it reads no clock."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.followers: dict[str, Follower] = {}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.followers)
+
+    def seed(self, name: str, frame: Frame, position_px: Vector) -> Work[SeedReport]:
+        """Start following a point, or start again under an existing name, and judge the choice."""
+        geometry = frame.geometry
+        if geometry.ndim != 2 or len(position_px) != 2:
+            raise InvalidInputError("a landmark is an x,y point on a 2D frame")
+        if not geometry.contains(position_px):
+            width, height = geometry.size_px
+            raise InvalidInputError(
+                f"landmark {name!r} at {position_px[0]:g},{position_px[1]:g} is outside the "
+                f"{width}x{height} image; x is the column and y the row, from 0"
+            )
+        slot = self.followers[name].slot if name in self.followers else self._engine.acquire()
+        position = to_point(frame, position_px)
+        follower = self.followers[name] = Follower(
+            slot, self._engine.preset.policy, frame, position
+        )
+        yield from follower.seed(frame)
+        return _judge(follower, *surroundings(frame, position))
+
+    def track(self, frame: Frame) -> Work[dict[str, Observation]]:
+        """Find every landmark in the next frame."""
+        followers = dict(self.followers)
+        states = yield from together([follower.follow(frame) for follower in followers.values()])
+        return {
+            name: self._observe(follower, state, frame)
+            for (name, follower), state in zip(followers.items(), states, strict=True)
+        }
+
+    def remove(self, name: str) -> None:
+        if name not in self.followers:
+            raise NotFoundError(f"there is no landmark {name!r}")
+        self._engine.release(self.followers.pop(name).slot)
+
+    def close(self) -> None:
+        for name in self.names:
+            self.remove(name)
+
+    def _observe(self, follower: Follower, state: State, frame: Frame) -> Observation:
+        reading = follower.reading
+        if reading is None or state is State.LOST:
+            return Observation(apce=reading.apce if reading else None)
+        position_px = to_pixels(frame, reading.position)
+        position_mm = tuple(frame.geometry.to_mm(position_px).tolist())
+        is_bounded = state is State.TRACKING
+        bound_mm = error_bound_mm(reading, self._engine.weights.bound) if is_bounded else None
+        return Observation(state, position_px, position_mm, bound_mm, reading.apce)
+
+
+def _judge(follower: Follower, prominence: float, is_near_edge: bool) -> SeedReport:
+    likeness = max((score for _, score in follower.lookalikes), default=0.0)
+    faults = {
+        SeedWarning.LOW_STRUCTURE: prominence < _FAINT_PROMINENCE,
+        SeedWarning.NEAR_EDGE: is_near_edge,
+        SeedWarning.LOOKALIKE: likeness > 0.6,
+    }
+    warnings = tuple(warning for warning, applies in faults.items() if applies)
+    quality = prominence / (prominence + _FAINT_PROMINENCE) * 0.6 ** len(warnings)
+    return SeedReport(quality, warnings)

@@ -1,0 +1,90 @@
+"""Weights files: safetensors, with a format version and the name of their preset."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from sonolock.core.errors import InvalidInputError
+from sonolock.core.files import replacing
+from sonolock.landmark.presets import Architecture, Preset, preset_named
+
+FORMAT = "sonolock-weights"
+VERSION = 1
+SHIPPED = Path(__file__).parent / "shipped"
+MAX_BYTES = 64 << 20
+BOUND_TERMS = 6
+
+Tensors = dict[str, NDArray[np.float32]]
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """The learned values of the step, and the calibration of the error bound that goes with them."""
+
+    preset: Preset
+    tensors: Tensors
+    bound: tuple[float, ...]
+
+    def save(self, path: Path) -> None:
+        facts = {"version": VERSION, "preset": self.preset.name, "bound": self.bound}
+        with replacing(path) as scratch:
+            scratch.write_bytes(safetensors.numpy.save(self.tensors, {FORMAT: json.dumps(facts)}))
+
+    @property
+    def sha256(self) -> str:
+        """Identifies the values, whatever file they came from."""
+        digest = hashlib.sha256(repr(self.bound).encode())
+        for name in sorted(self.tensors):
+            digest.update(name.encode() + self.tensors[name].tobytes())
+        return digest.hexdigest()
+
+
+def load_weights(preset: Preset, path: Path | None = None) -> Weights:
+    """Read a preset's weights from a file, or the shipped ones."""
+    path = path or SHIPPED / f"{preset.name}.safetensors"
+    if path.stat().st_size > MAX_BYTES:
+        raise InvalidInputError(f"{path} is over {MAX_BYTES >> 20} MB, too large for weights")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            facts = json.loads((file.metadata() or {})[FORMAT])
+            if facts["version"] != VERSION:
+                raise InvalidInputError(
+                    f"{path} has format version {facts['version']}; upgrade Sonolock to read it"
+                )
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            weights = Weights(
+                preset_named(facts["preset"]), tensors, tuple(map(float, facts["bound"]))
+            )
+    except InvalidInputError:
+        raise
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, OSError) as error:
+        raise InvalidInputError(f"{path} is not a whole Sonolock weights file ({error})") from error
+    if weights.preset.name != preset.name:
+        raise InvalidInputError(f"{path} needs --preset {weights.preset.name}, not {preset.name}")
+    shapes = {name: t.shape for name, t in tensors.items() if t.dtype == np.float32}
+    if shapes != tensor_shapes(preset.architecture) or len(weights.bound) != BOUND_TERMS:
+        raise InvalidInputError(f"{path} does not hold the values of the {preset.name} network")
+    if not all(np.isfinite(values).all() for values in (*tensors.values(), weights.bound)):
+        raise InvalidInputError(f"{path} holds values that are not finite")
+    return weights
+
+
+def tensor_shapes(architecture: Architecture) -> dict[str, tuple[int, ...]]:
+    shapes: dict[str, tuple[int, ...]] = {
+        "filter.context": (1,),
+        "filter.log_radii_mm": (architecture.heads,),
+        "filter.log_ridges": (architecture.heads,),
+    }
+    inputs = 1
+    for index, layer in enumerate(architecture.layers):
+        name = f"network.convolutions.{index}"
+        shapes[f"{name}.weight"] = (layer.channels, inputs, layer.kernel, layer.kernel)
+        shapes[f"{name}.bias"] = (layer.channels,)
+        inputs = layer.channels
+    return shapes

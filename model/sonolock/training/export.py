@@ -1,0 +1,105 @@
+"""Traces the step into the shipped ONNX graphs: `python -m sonolock.training.export`.
+
+The graphs hold no weights. They name them as external data, which the runtime supplies.
+"""
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from sonolock.landmark.presets import PRESETS, Architecture
+from sonolock.landmark.step import Step
+from sonolock.landmark.weights import SHIPPED
+
+
+class _Locate(nn.Module):
+    def __init__(self, step: Step) -> None:
+        super().__init__()
+        self.step = step
+
+    def forward(self, filters: Tensor, slots: Tensor, patches: Tensor) -> Tensor:
+        return self.step.locate(filters.index_select(0, slots), patches)
+
+
+class _Learn(nn.Module):
+    def __init__(self, step: Step) -> None:
+        super().__init__()
+        self.step = step
+
+    def forward(
+        self, filters: Tensor, templates: Tensor, slots: Tensor, patches: Tensor, rates: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        rows = self.step.learn(
+            filters.index_select(0, slots), templates.index_select(0, slots), patches, rates
+        )
+        return _scatter(filters, slots, rows[0]), _scatter(templates, slots, rows[1])
+
+
+def _scatter(pool: Tensor, slots: Tensor, rows: Tensor) -> Tensor:
+    """One bare node, which can write in place. `index_put` exports with copies of the whole pool."""
+    inputs = (pool, slots[:, None], rows)
+    return torch.onnx.ops.symbolic(
+        "ScatterND", inputs, dtype=pool.dtype, shape=pool.shape, version=18
+    )
+
+
+def export(architecture: Architecture) -> dict[str, onnx.ModelProto]:
+    """Return the graphs of both halves of the step."""
+    step = Step(architecture).eval()
+    pool, batch = torch.export.Dim("pool"), torch.export.Dim("batch")
+    examples = {
+        "filters": (torch.zeros(7, *architecture.filter_shape), pool),
+        "templates": (torch.zeros(7, *architecture.template_shape), pool),
+        "slots": (torch.arange(3), batch),
+        "patches": (torch.zeros(3, architecture.patch_px, architecture.patch_px), batch),
+        "rates": (torch.zeros(3, 3), batch),
+    }
+    halves = {
+        "locate": (_Locate(step), ["filters", "slots", "patches"], ["readings"]),
+        "learn": (_Learn(step), list(examples), ["new_filters", "new_templates"]),
+    }
+    graphs = {}
+    for half, (module, inputs, outputs) in halves.items():
+        program = torch.onnx.export(
+            module.eval(),
+            tuple(examples[name][0] for name in inputs),
+            input_names=inputs,
+            output_names=outputs,
+            dynamic_shapes=[{0: examples[name][1]} for name in inputs],
+            opset_version=18,
+            optimize=False,  # it would fold the weights in; the runtime optimises at load
+            verbose=False,
+        )
+        assert program is not None
+        graphs[half] = _without_weights(program.model_proto, step.state_dict())
+    return graphs
+
+
+def _without_weights(model: onnx.ModelProto, weights: dict[str, Tensor]) -> onnx.ModelProto:
+    """Swap weights for references, and drop the notes, which hold paths of source files."""
+    graph = model.graph
+    names = {f"step.{name}": name for name in weights}
+    constants = [tensor for tensor in graph.initializer if tensor.name not in names]
+    del graph.initializer[:], graph.value_info[:], graph.metadata_props[:], model.metadata_props[:]
+    graph.initializer.extend(constants)
+    used = {name for node in graph.node for name in node.input}
+    for name in (names[traced] for traced in names if traced in used):
+        reference = graph.initializer.add(name=name, data_type=onnx.TensorProto.FLOAT)
+        reference.dims.extend(weights[name].shape)
+        reference.data_location = onnx.TensorProto.EXTERNAL
+        reference.external_data.add(key="location", value="weights")
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    for item in (*graph.node, *graph.input, *graph.output, *graph.initializer):
+        del item.metadata_props[:]
+    return model
+
+
+def main() -> None:
+    for preset in PRESETS.values():
+        for half, graph in export(preset.architecture).items():
+            (SHIPPED / f"{preset.name}-{half}.onnx").write_bytes(graph.SerializeToString())
+
+
+if __name__ == "__main__":
+    main()
