@@ -10,14 +10,15 @@ from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Floats
 from sonolock.volume.arrays import Singles
 from sonolock.volume.block import Block, cube_points, cut
-from sonolock.volume.dense import Aligner, narrow_block
+from sonolock.volume.dense import Aligner, sharp_block
 from sonolock.volume.library import MAX_SHAPE_SIDE, Shapes, Template
 from sonolock.volume.presets import Preset
 from sonolock.volume.views import Contour, View
 from sonolock.volume.warp import Warp
 
-WIDE_MARGIN_MM, NARROW_MARGIN_MM = 16.0, 9.0  # how far beyond the surface each template reaches
-WIDE_STEP_MM, NARROW_STEP_MM = 2.0, 1.0
+COARSE_MARGIN_MM, FINE_MARGIN_MM = 18.0, 14.0  # how far beyond the surface each template reaches
+COARSE_STEP_MM, FINE_STEP_MM = 2.0, 1.0
+MAX_POINTS = 12_000
 ROUNDS = 3
 
 
@@ -45,10 +46,10 @@ class Atlas:
     def __init__(self, views: Sequence[View], preset: Preset, radius_mm: float) -> None:
         self.views, self._preset, self._radius_mm = list(views), preset, radius_mm
         # Larger targets are sampled more thinly, so that a fit always costs about the same.
-        scale = max(1.0, (radius_mm + NARROW_MARGIN_MM) / 21)
+        scale = max(1.0, (radius_mm + FINE_MARGIN_MM) / 28)
         self._levels = (
-            (WIDE_MARGIN_MM, WIDE_STEP_MM * scale),
-            (NARROW_MARGIN_MM, NARROW_STEP_MM * scale),
+            (COARSE_MARGIN_MM, COARSE_STEP_MM * scale),
+            (FINE_MARGIN_MM, FINE_STEP_MM * scale),
         )
         self._grids_mm = [cube_points(radius_mm + margin, step) for margin, step in self._levels]
         self._step_mm = shape_step_mm(radius_mm)
@@ -69,7 +70,7 @@ class Atlas:
             self._resample()
 
     def mean(self, without: int | None = None) -> tuple[Shapes, list[Template]]:
-        """Return the shape, and the wide and narrow templates."""
+        """Return the shape, and the coarse and fine templates."""
         kept = [n for n in range(len(self.views)) if n != without]
         contoured = [n for n in kept if n in self._shapes]
         shape = sum(self._shapes[n] for n in contoured) / np.float32(len(contoured))
@@ -87,10 +88,10 @@ class Atlas:
         return Shapes(np.rint(255 * shape[None]).astype(np.uint8), self._step_mm), templates
 
     def _blocks(self, view: View) -> tuple[Block, Block]:
-        half_mm = 1.2 * (self._radius_mm + NARROW_MARGIN_MM)
+        half_mm = self._radius_mm + FINE_MARGIN_MM + 2
         return (
             cut(view.frame, self._preset.step_mm, self._preset.sigma_mm),
-            narrow_block(view.frame, view.warp.shift_mm, half_mm),
+            sharp_block(view.frame, view.warp.shift_mm, half_mm),
         )
 
     def _resample(self) -> None:
@@ -120,5 +121,8 @@ def _template(greys: Floats, weights: Floats, grid_mm: Floats, step_mm: float) -
     used = (weights > 0.05) & np.isfinite(greys) & np.isfinite(gradients).all(axis=-1)
     if used.sum() < 0.3 * (weights > 0.05).sum():
         raise InvalidInputError("the target lies outside the scanned fan, or too near its edge")
+    # Flat tissue says little about position, so the strongest edges are kept.
+    strengths = np.where(used, weights * (gradients**2).sum(axis=-1), -1).ravel()
+    used.flat[np.argsort(-strengths, kind="stable")[MAX_POINTS:]] = False
     singles = (array[used].astype(np.float32) for array in (greys, gradients, weights))
     return Template(grid_mm[used], next(singles), next(singles), next(singles), step_mm)

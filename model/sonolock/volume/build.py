@@ -24,7 +24,7 @@ from sonolock.volume.warp import Warp
 MAX_EXAMPLES = 200
 ENOUGH_VIEWS = 16  # with fewer contours, uncontoured volumes make up the number
 MAX_TRIALS = 24
-LOWEST_CORRELATION = 0.6
+LOWEST_CONTEXT = 0.2  # wrong places reach about 0.1, and the target on another day 0.3 to 0.7
 UNTESTED_ERROR_MM = 5.0  # the paper preset's bound when no volume could be left out
 
 
@@ -43,7 +43,7 @@ class Report:
     contoured: int
     uncontoured: int
     features: int
-    lookalike: float | None  # the correlation at the best wrong place
+    lookalike: float | None  # how well the surroundings match at the best wrong place
     trials: tuple[Trial, ...]
 
     @property
@@ -110,13 +110,13 @@ class _Builder:
             self.views = self._atlas.views
         self._members = classes.collect(self.views, self._preset, self._radius_mm)
         self.features = len(self._members.views)
-        self._min_correlation = LOWEST_CORRELATION
+        self._min_context = LOWEST_CONTEXT
         self.library = self._assemble()
         self.lookalike = None
         if appearance := self.library.appearance:
             self.lookalike = self._best_wrong_place(whole, appearance)
-            self._min_correlation = max(LOWEST_CORRELATION, 0.25 + 0.75 * self.lookalike)
-            appearance = replace(appearance, min_correlation=self._min_correlation)
+            self._min_context = max(LOWEST_CONTEXT, 0.1 + 0.9 * self.lookalike)
+            appearance = replace(appearance, min_context=self._min_context)
             self.library = replace(self.library, appearance=appearance)
 
     def follow(self, frames: Iterable[Frame]) -> Iterable[View]:
@@ -142,8 +142,8 @@ class _Builder:
         if self._atlas is None:
             shapes, appearance = self._mean_target_volumes(groups), None
         else:
-            shapes, (wide, narrow) = self._atlas.mean(without)
-            appearance = Appearance(wide, narrow, self._min_correlation)
+            shapes, (coarse, fine) = self._atlas.mean(without)
+            appearance = Appearance(coarse, fine, self._min_context)
         return Library(self._name, self._radius_mm, found, shapes, appearance, 0.0)
 
     def _mean_target_volumes(self, groups: list[Ints]) -> Shapes:
@@ -162,12 +162,12 @@ class _Builder:
         return Shapes(np.rint(255 * np.array(cubes)).astype(np.uint8), step_mm)
 
     def _best_wrong_place(self, whole: Frame, appearance: Appearance) -> float:
-        """Search the first volume as if the target were hidden; return the best correlation."""
+        """Search the first volume as if the target were hidden; return the best context."""
         scene, centre_mm = Scene(whole, self._preset), self.views[0].warp.shift_mm
         matches = recognise(self.library.classes, scene.features(self._members.fast_threshold))
         far_mm = max(2 * CLUSTER_MM, self._radius_mm)
         wrong = ~matches.agreeing(self.views[0].warp, far_mm)
         others = Matches(matches.found_mm[wrong], matches.known_mm[wrong])
-        fits = Refining(self.library, appearance).candidates(scene, others)
+        fits = [c.fine for c in Refining(self.library, appearance).candidates(whole, scene, others)]
         elsewhere = (fit for fit in fits if np.linalg.norm(fit.warp.shift_mm - centre_mm) > far_mm)
-        return max((fit.correlation for fit in elsewhere), default=0.0)
+        return max((fit.context for fit in elsewhere), default=0.0)

@@ -14,7 +14,6 @@ from sonolock.volume.jit import kernel
 from sonolock.volume.library import Template
 from sonolock.volume.warp import TERMS, Warp, combine, nearest_rotation, terms
 
-NARROW_STEP_MM, NARROW_SIGMA_MM = 0.7, 0.6  # of the block that the narrow template is fitted to
 SPECKLE_MM3 = 20.0  # samples within this much tissue share one error
 STRAIN_SD = 0.08  # what breathing does to soft tissue
 BEND_SD_PER_MM = 0.003
@@ -23,8 +22,17 @@ MAX_STEPS = 12
 SETTLED_MM = 0.01
 
 
-def narrow_block(frame: Frame, centre_mm: Floats, half_mm: float) -> Block:
-    return cut(frame, NARROW_STEP_MM, NARROW_SIGMA_MM, centre_mm, half_mm)
+def sharp_block(frame: Frame, centre_mm: Floats, half_mm: float) -> Block:
+    """Return a box as the fine template sees it.
+
+    Speckle is strongest at low frequencies, and is new on another day. Damping those leaves the
+    edges of real anatomy to decide the fit.
+    """
+    block = cut(frame, 0.7, 0.5, centre_mm, half_mm + 2)
+    values = block.blurred(1.6).values
+    values *= -0.6
+    values += block.values
+    return Block(values, block.axes_mm, block.origin_mm)
 
 
 @dataclass(frozen=True)
@@ -33,8 +41,10 @@ class Fit:
 
     warp: Warp
     correlation: float = 0.0
+    context: float = 0.0  # the correlation of the surroundings alone, which a look-alike lacks
     seen: float = 0.0  # the share of the template that lies on data
     sd_mm: float = np.inf  # of the centre, from the residual and the template's edges
+    misfit: float = np.inf  # the residual on the target itself, over the typical one
 
 
 class Aligner:
@@ -44,6 +54,7 @@ class Aligner:
         self.reach_mm = float(np.linalg.norm(template.points_mm, axis=1).max())
         self._terms = terms(template.points_mm)
         self._weights = template.weights.astype(np.float64)
+        self._core = self._weights > 0.85  # weights fall with distance from the target
         self._gradients = np.ascontiguousarray(template.gradients.T, np.float64)
         self._shading = np.vstack([self._terms[:4], template.greys])
         self._redundancy = max(SPECKLE_MM3 / template.step_mm**3, 1)
@@ -65,7 +76,7 @@ class Aligner:
             missing = np.isnan(greys)
             greys[missing] = 0
             weights = np.where(missing, 0, self._weights)
-            seen = weights.sum() / self._weights.sum()
+            seen = float(weights.sum() / self._weights.sum())
             if seen < 0.2:
                 return Fit(warp)
             gain, residuals = self._shade(greys, weights * trust)
@@ -85,7 +96,10 @@ class Aligner:
             if np.abs(step[:, :4] * (1, 5, 5, 5)).max() < SETTLED_MM:
                 break
         sd_mm = np.sqrt(noise * np.diag(np.linalg.inv(hessian))[::TERMS].sum())
-        return Fit(warp, self._correlation(greys, weights), float(seen), float(sd_mm))
+        core = squares[self._core & ~missing]
+        misfit = np.sqrt(core.mean() / variance) if 2 * len(core) > self._core.sum() else np.inf
+        whole, context = (self._correlation(greys, w) for w in (weights, weights * ~self._core))
+        return Fit(warp, whole, context, seen, float(sd_mm), float(misfit))
 
     def _shade(self, greys: Floats, weights: Floats) -> tuple[float, Floats]:
         """Fit the template's brightness to the greys. Return its gain, and what is left."""

@@ -73,9 +73,9 @@ class Template:
 class Appearance:
     """What dense refinement compares a volume with."""
 
-    wide: Template  # says which structure it is
-    narrow: Template  # says exactly where
-    min_correlation: float  # with `wide`, set above that of the best wrong place in training
+    coarse: Template  # catches a pose that is some millimetres off
+    fine: Template  # says exactly where, and whether it is the right structure
+    min_context: float  # the correlation with `fine` that the surroundings must reach
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,7 @@ class Library:
 
         appearance = None
         if PRESETS[preset].dense:
-            templates = {n: part(Template, f"appearance.{n}.") for n in ("wide", "narrow")}
+            templates = {n: part(Template, f"appearance.{n}.") for n in ("coarse", "fine")}
             appearance = part(Appearance, "appearance.", **templates)
         classes = part(Classes, "classes.", forest=part(Forest, "classes.forest."))
         shapes = part(Shapes, "shapes.")
@@ -144,8 +144,8 @@ _MAX_LENGTHS = {
     "nodes": 200_000,
     "shapes": MAX_CLASSES,
     "side": MAX_SHAPE_SIDE,
-    "wide": 100_000,
-    "narrow": 100_000,
+    "coarse": 100_000,
+    "fine": 100_000,
 }
 _LAYOUT = {
     "radius_mm": _Rule("f8", (), 0.5, MAX_RADIUS_MM),
@@ -161,12 +161,12 @@ _LAYOUT = {
     "shapes.cubes": _Rule("u1", ("shapes", "side", "side", "side"), 0, 255),
     "shapes.step_mm": _Rule("f8", (), 0.25, 5),
 }
-_DENSE_LAYOUT = {"appearance.min_correlation": _Rule("f8", (), 0.3, 1)} | {
+_DENSE_LAYOUT = {"appearance.min_context": _Rule("f8", (), 0.1, 1)} | {
     f"appearance.{level}.{name}": rule
-    for level in ("wide", "narrow")
+    for level in ("coarse", "fine")
     for name, rule in {
         "points_mm": _Rule("f8", (level, 3), -_FAR_MM, _FAR_MM),
-        "greys": _Rule("f4", (level,), 0, 256),
+        "greys": _Rule("f4", (level,), -256, 256),
         "gradients": _Rule("f4", (level, 3), -512, 512),
         "weights": _Rule("f4", (level,), 1e-3, 1),
         "step_mm": _Rule("f8", (), 0.5, 20),

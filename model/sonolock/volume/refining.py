@@ -1,13 +1,14 @@
 """The default estimate: vote for poses, refine them densely, judge the best, and then learn."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from sonolock.core.frame import Floats, Frame
 from sonolock.core.observation import State
 from sonolock.volume.block import Block
-from sonolock.volume.dense import Aligner, Fit, narrow_block
+from sonolock.volume.dense import Aligner, Fit, sharp_block
 from sonolock.volume.estimate import Estimate
 from sonolock.volume.features import Scene
 from sonolock.volume.library import Appearance, Library
@@ -16,16 +17,30 @@ from sonolock.volume.presets import PRESETS
 from sonolock.volume.voting import CLUSTER_MM, Matches, recognise, vote
 from sonolock.volume.warp import Warp
 
-POSES = 6  # refined in one search, at most
+COARSE_FITS, FINE_FITS = 6, 3  # in one search, at most
+MIN_CORRELATION = 0.4  # of the coarse fit
 MIN_VOTES = 3
 MIN_SEEN = 0.6
-MIN_NARROW_CORRELATION = 0.55
-MAX_STRAIN = 0.4
-MAX_DISAGREEMENT_MM = 2.0  # between the wide and the narrow fit
-RIVAL_MARGIN = 0.1  # in correlation
-GUESS_MARGIN = 0.1  # below the library's least correlation, a match is still a best guess
-BOUND_PER_SD = 3.0  # calibrated on the phantom by `python -m benchmarks.volumes_accuracy`
-MAX_BOUND_MM = 2.5
+MAX_MISFIT = 2.0
+MAX_STRAIN = 0.45
+MAX_DISAGREEMENT_MM = 3.0  # between the coarse and the fine fit
+MAX_RIVAL_SHARE = 0.6  # of the best candidate's context
+GUESS_SHARE = 0.75  # of the least trusted context, down to which there is still a best guess
+MAX_BOUND_MM = 2.0
+# Calibrated on the phantom: `python -m benchmarks.volumes_accuracy`.
+BOUND_PER_SD, BOUND_PER_DISAGREEMENT = 1.25, 0.2
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A place where the target may be."""
+
+    coarse: Fit
+    fine: Fit
+
+    @property
+    def disagreement_mm(self) -> float:
+        return _apart_mm(self.coarse.warp, self.fine.warp)
 
 
 class Refining:
@@ -33,8 +48,8 @@ class Refining:
 
     def __init__(self, library: Library, appearance: Appearance) -> None:
         self._library, self._preset = library, PRESETS[library.preset]
-        self._min_correlation = appearance.min_correlation
-        self._wide, self._narrow = Aligner(appearance.wide), Aligner(appearance.narrow)
+        self._min_context = appearance.min_context
+        self._coarse, self._fine = Aligner(appearance.coarse), Aligner(appearance.fine)
         self._shape = Block.cube(library.shapes.cubes[0] / 255, library.shapes.step_mm)
         self._stand_ins_mm = _stand_ins(self._shape)
         self.online = OnlineFeatures(
@@ -47,54 +62,62 @@ class Refining:
         scene = Scene(frame, self._preset, near_mm, library.radius_mm)
         features = scene.features(library.classes.fast_threshold)
         matches = recognise(library.classes, features) + self.online.recognise(features)
-        fits = self.candidates(scene, matches)
-        if not fits or fits[0].correlation < self._min_correlation - GUESS_MARGIN:
+        candidates = self.candidates(frame, scene, matches)
+        if not candidates or candidates[0].fine.context < GUESS_SHARE * self._min_context:
             return None
-        wide = fits[0]
-        block = narrow_block(frame, wide.warp.shift_mm, 1.1 * self._narrow.reach_mm)
-        narrow = self._narrow.fit(block, wide.warp)
-        if not narrow.seen:
-            return None
-        bound_mm = math.hypot(BOUND_PER_SD * narrow.sd_mm, library.error_mm)
-        votes = len(np.unique(matches.found_mm[matches.agreeing(wide.warp)], axis=0))
-        rival = max(
-            (fit.correlation for fit in fits if _apart_mm(fit, wide) > CLUSTER_MM), default=0
+        best, warp = candidates[0], candidates[0].fine.warp
+        bound_mm = math.hypot(
+            BOUND_PER_SD * best.fine.sd_mm,
+            BOUND_PER_DISAGREEMENT * best.disagreement_mm,
+            library.error_mm,
         )
-        trusted = (
-            votes >= MIN_VOTES
-            and wide.correlation >= max(self._min_correlation, rival + RIVAL_MARGIN)
-            and narrow.correlation >= MIN_NARROW_CORRELATION
-            and narrow.seen >= MIN_SEEN
-            and narrow.warp.strain <= MAX_STRAIN
-            and _apart_mm(narrow, wide) <= MAX_DISAGREEMENT_MM
-            and bound_mm <= MAX_BOUND_MM
-        )
+        votes = len(np.unique(matches.found_mm[matches.agreeing(warp)], axis=0))
+        trusted = votes >= MIN_VOTES and bound_mm <= MAX_BOUND_MM and self._is_sound(candidates)
         self.debug = (
             votes,
             len(features.points_mm),
-            wide.correlation,
-            rival,
-            narrow.correlation,
-            narrow.seen,
-            narrow.warp.strain,
-            _apart_mm(narrow, wide),
-            narrow.sd_mm,
+            best.coarse.correlation,
+            len(candidates),
+            best.fine.context,
+            best.fine.seen,
+            warp.strain,
+            best.disagreement_mm,
+            best.fine.sd_mm,
+            best.coarse.misfit,
+            best.fine.misfit,
         )
         if trusted:
-            self.online.learn(features, wide.warp, votes)
+            self.online.learn(features, warp, votes)
         state = State.TRACKING if trusted else State.UNCERTAIN
-        return Estimate(state, self._centre_mm(narrow.warp), bound_mm, self._shape, narrow.warp)
+        return Estimate(state, self._centre_mm(warp), bound_mm, self._shape, warp)
 
-    def candidates(self, scene: Scene, matches: Matches) -> list[Fit]:
-        """Fit the wide template at each well-supported pose. The best match comes first."""
-        poses = vote(matches, POSES)
-        starts: list[Warp] = []
+    def candidates(self, frame: Frame, scene: Scene, matches: Matches) -> list[Candidate]:
+        """Refine the well-supported poses. The one whose surroundings match best comes first."""
+        poses = vote(matches, COARSE_FITS)
+        fits: list[Fit] = []
         for warp, votes in poses:
-            gaps_mm = (np.linalg.norm(warp.shift_mm - other.shift_mm) for other in starts)
-            if 3 * votes >= poses[0][1] and all(gap_mm > CLUSTER_MM for gap_mm in gaps_mm):
-                starts.append(warp)
-        fits = (self._wide.fit(scene.block, warp) for warp in starts)
-        return sorted((fit for fit in fits if fit.seen > 0.4), key=lambda fit: -fit.correlation)
+            if 3 * votes >= poses[0][1] and _is_new(warp, fits):
+                fit = self._coarse.fit(scene.block, warp)
+                if fit.correlation >= MIN_CORRELATION and _is_new(fit.warp, fits):
+                    fits.append(fit)
+        candidates = []
+        for coarse in sorted(fits, key=lambda fit: -fit.correlation)[:FINE_FITS]:
+            block = sharp_block(frame, coarse.warp.shift_mm, self._fine.reach_mm)
+            candidates.append(Candidate(coarse, self._fine.fit(block, coarse.warp)))
+        return sorted(candidates, key=lambda candidate: -candidate.fine.context)
+
+    def _is_sound(self, candidates: list[Candidate]) -> bool:
+        """Whether the first candidate is the target, is in view, and has no rival."""
+        best, fine = candidates[0], candidates[0].fine
+        rivals = [other.fine for other in candidates if _is_new(other.fine.warp, [fine])]
+        return (
+            fine.context >= self._min_context
+            and all(rival.context < MAX_RIVAL_SHARE * fine.context for rival in rivals)
+            and fine.seen >= MIN_SEEN
+            and max(best.coarse.misfit, fine.misfit) <= MAX_MISFIT
+            and fine.warp.strain <= MAX_STRAIN
+            and best.disagreement_mm <= MAX_DISAGREEMENT_MM
+        )
 
     def _centre_mm(self, warp: Warp) -> Floats:
         """Return the centroid of the warped shape, in which stretched parts weigh more."""
@@ -115,5 +138,9 @@ def _stand_ins(shape: Block) -> Floats:
     return np.concatenate([mean_mm + arms_mm, mean_mm - arms_mm])
 
 
-def _apart_mm(a: Fit, b: Fit) -> float:
-    return float(np.linalg.norm(a.warp.shift_mm - b.warp.shift_mm))
+def _is_new(warp: Warp, fits: list[Fit]) -> bool:
+    return all(_apart_mm(warp, fit.warp) > CLUSTER_MM for fit in fits)
+
+
+def _apart_mm(a: Warp, b: Warp) -> float:
+    return float(np.linalg.norm(a.shift_mm - b.shift_mm))

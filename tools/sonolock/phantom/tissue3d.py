@@ -11,7 +11,7 @@ from sonolock.volume.block import Block
 
 STEP_MM = 0.8
 MARGIN_MM = 20.0  # tissue beyond the volume's faces, which motion brings into view
-GREY_PER_DB = 3.0
+GREY_PER_DB = 3.6
 LIVER_GREY = 105.0
 LOOKALIKE_MM = (-27.0, 4.0, 3.0)
 
@@ -19,19 +19,19 @@ LOOKALIKE_MM = (-27.0, 4.0, 3.0)
 class Lesion:
     """An ellipsoid with a few lobes."""
 
-    reach_mm = 12.0
+    reach_mm = 13.0
 
     def __init__(self, seed: int) -> None:
         rng = np.random.default_rng([seed, 1])
-        self._radii_mm = rng.uniform(5.5, 8.0, 3)
+        self._radii_mm = rng.permutation([5.5, 6.5, 8.0]) * rng.uniform(0.9, 1.05)
         self._lobes = _unit(rng.normal(size=(4, 3)))
 
     def depth_mm(self, points_mm: Floats) -> Floats:
         """Return roughly how far points (..., 3) lie inside the surface; negative outside."""
         scaled = points_mm / self._radii_mm
         distance = np.linalg.norm(scaled, axis=-1) + 1e-9
-        bulge = np.exp(6 * (scaled @ self._lobes.T / distance[..., None] - 1)).max(axis=-1)
-        return np.asarray((1 + 0.35 * bulge - distance) * self._radii_mm.mean())
+        bulge = np.exp(9 * (scaled @ self._lobes.T / distance[..., None] - 1)).max(axis=-1)
+        return np.asarray((1 + 0.4 * bulge - distance) * self._radii_mm.mean())
 
 
 def draw_tissue(
@@ -63,7 +63,7 @@ def draw_tissue(
 
 def _vessels(rng: np.random.Generator, reach_mm: Floats) -> Iterator[tuple[Floats, float]]:
     """Yield the centres and radii of beads along vessels that wind and taper."""
-    for _ in range(round(8 * reach_mm.prod() / 22_000)):
+    for _ in range(round(8 * reach_mm.prod() / 12_000)):
         point_mm, heading = rng.uniform(-reach_mm, reach_mm), _unit(rng.normal(size=3))
         radius_mm = rng.uniform(1.5, 3.5)
         while radius_mm > 1.2:
@@ -86,13 +86,18 @@ def _paint(decibels: Singles, depth_mm: Floats, level_db: float) -> None:
 
 
 def _speckle_db(rng: np.random.Generator, shape: tuple[int, ...]) -> Singles:
-    """Tile the mean power of three random fields, as a scanner that compounds would show it."""
-    fields = rng.standard_normal((6, 53, 47, 59), np.float32)
-    power = (gaussian_filter(fields, (0, 1.2, 0.6, 0.9), mode="wrap") ** 2).mean(axis=0)
-    tile = 10 * np.log10(power / power.mean())
-    return np.asarray(
-        tile[np.ix_(*(np.arange(n) % m for n, m in zip(shape, tile.shape, strict=True)))]
-    )
+    """Return the mean power of two complex random fields, as a scanner that compounds shows it."""
+    power = np.zeros(shape, np.float32)
+    # Tiles are cheap. Each has its own period, so that their sum does not repeat.
+    for period in ((53, 47, 59), (43, 61, 41), (67, 37, 50), (39, 56, 71)):
+        tile = gaussian_filter(
+            rng.standard_normal(period, np.float32), (1.2, 0.6, 0.9), mode="wrap"
+        )
+        tile = tile**2 / (4 * tile.var())
+        for axis in (2, 1, 0):
+            tile = tile.take(np.arange(shape[axis]), axis, mode="wrap")
+        power += tile
+    return 10 * np.log10(power)
 
 
 def _unit(vectors: Floats) -> Floats:
