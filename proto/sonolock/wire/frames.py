@@ -88,7 +88,7 @@ class Assembler:
     def _start(self, chunk: pb.Frame, data: Pixels) -> Frame:
         grid, pose = chunk.geometry, chunk.probe_to_room
         lists = grid.size_px, grid.spacing_mm, grid.origin_mm, grid.direction
-        if not grid.size_px or max(map(len, lists)) > 9:
+        if not grid.size_px or any(len(values) > 9 for values in lists):
             raise InvalidInputError("a frame starts with its geometry, which has 2 or 3 axes")
         if len(pose) not in (0, 16):
             raise InvalidInputError(f"probe_to_room needs 16 values, not {len(pose)}")

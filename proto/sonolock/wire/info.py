@@ -1,6 +1,6 @@
 """What a server says about itself and its sessions."""
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from sonolock.core.state import Status
@@ -58,12 +58,13 @@ class SessionInfo(Status):
 
 
 def encode_server_info(info: ServerInfo) -> pb.GetServerInfoResponse:
-    return pb.GetServerInfoResponse(**vars(info) | {"limits": pb.Limits(**vars(info.limits))})
+    return pb.GetServerInfoResponse(**asdict(info))
 
 
 def decode_server_info(message: pb.GetServerInfoResponse) -> ServerInfo:
-    limits = Limits(**_fields_of(Limits, message.limits))
-    return ServerInfo(**_fields_of(ServerInfo, message) | {"limits": limits})
+    values = _fields_of(ServerInfo, message)
+    values["limits"] = Limits(**_fields_of(Limits, message.limits))
+    return ServerInfo(**values)
 
 
 def encode_session_info(info: SessionInfo) -> pb.SessionInfo:

@@ -26,8 +26,8 @@ def encode_result(result: Result) -> pb.Result:
         age_s=result.age_s,
         valid_for_s=result.valid_for_s,
         landmarks=[_encode_landmark(name, seen) for name, seen in result.landmarks.items()],
-        target=result.target and _encode_displacement(result.target),
-        predicted_target=result.predicted_target and _encode_displacement(result.predicted_target),
+        target=_encode_displacement(result.target),
+        predicted_target=_encode_displacement(result.predicted_target),
         plane_normal=result.plane_normal,
         jump_mm=result.jump_mm,
         dropped=result.dropped,
@@ -74,7 +74,6 @@ def _vector(values: Sequence[float]) -> Vector | None:
 
 
 def _encode_landmark(name: str, seen: Landmark) -> pb.Landmark:
-    ahead = seen.prediction
     return pb.Landmark(
         name=name,
         state=STATES.number[seen.state],
@@ -83,13 +82,16 @@ def _encode_landmark(name: str, seen: Landmark) -> pb.Landmark:
         error_bound_mm=seen.error_bound_mm,
         apce=seen.apce,
         room_mm=seen.room_mm,
-        prediction=ahead
-        and pb.Prediction(
-            position_px=ahead.position_px,
-            position_mm=ahead.position_mm,
-            error_bound_mm=ahead.error_bound_mm,
-        ),
-        mask=seen.mask and _encode_mask(seen.mask),
+        prediction=_encode_prediction(seen.prediction) if seen.prediction else None,
+        mask=_encode_mask(seen.mask) if seen.mask else None,
+    )
+
+
+def _encode_prediction(ahead: Prediction) -> pb.Prediction:
+    return pb.Prediction(
+        position_px=ahead.position_px,
+        position_mm=ahead.position_mm,
+        error_bound_mm=ahead.error_bound_mm,
     )
 
 
@@ -112,7 +114,9 @@ def _decode_landmark(message: pb.Landmark) -> Landmark:
     )
 
 
-def _encode_displacement(shift: Displacement) -> pb.Displacement:
+def _encode_displacement(shift: Displacement | None) -> pb.Displacement | None:
+    if shift is None:
+        return None
     return pb.Displacement(
         image_mm=shift.image_mm, room_mm=shift.room_mm, error_bound_mm=shift.error_bound_mm
     )

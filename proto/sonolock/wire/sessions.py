@@ -58,7 +58,7 @@ def _given(message: pb.SessionSettings) -> dict[str, Any]:
         values["window"] = Window(tuple(message.window.low_mm), tuple(message.window.high_mm))
     if "calibration" in values:
         given = {field.name: value for field, value in message.calibration.ListFields()}
-        values["calibration"] = Calibration(**{"image_to_probe": ()} | given)
+        values["calibration"] = Calibration(given.pop("image_to_probe", ()), **given)
     return values
 
 
@@ -106,7 +106,7 @@ def encode_snapshot(snapshot: Snapshot) -> pb.Snapshot:
         version=SNAPSHOT_VERSION,
         settings=encode_settings(snapshot.settings),
         library=snapshot.library,
-        reference=snapshot.reference and encode_reference(snapshot.reference),
+        reference=encode_reference(snapshot.reference) if snapshot.reference else None,
     )
     for seed in snapshot.seeds:
         encode_seed(seed, message.seeds.add())

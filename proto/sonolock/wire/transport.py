@@ -9,7 +9,7 @@ SESSION_KEY = "sonolock-session-id"
 FEEDER_KEY = "sonolock-feeder-id"
 AUTHORIZATION_KEY = "authorization"
 
-# A 640x480 grey frame is one message. Larger ones would hold up other streams while they are copied.
+# A 640x480 grey frame is one message. Copying larger ones would hold up other streams.
 CHUNK_BYTES = 512 * 1024
 
 # A frozen peer is noticed in about five seconds. Without the ping's own time-out it takes sixty.

@@ -1,0 +1,112 @@
+"""The channel to a server, and what its failures mean to a user."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import grpc
+
+from sonolock.core.errors import InvalidInputError, SonolockError
+from sonolock.v1 import tracking_pb2_grpc as rpc
+from sonolock.wire.errors import UnavailableError, kind_of
+from sonolock.wire.transport import AUTHORIZATION_KEY, KEEPALIVE_OPTIONS, SESSION_KEY, is_loopback
+
+if TYPE_CHECKING:
+    from sonolock.v1.tracking_pb2_grpc import TrackingServiceAsyncStub
+
+Metadata = tuple[tuple[str, str], ...]
+
+_OPTIONS = (
+    *KEEPALIVE_OPTIONS,
+    ("grpc.max_receive_message_length", -1),  # the server states and enforces the limits
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.use_local_subchannel_pool", 1),  # so that one client's backlog is not another's
+    ("grpc.enable_retries", 0),  # a frame sent twice is an old frame
+    ("grpc.enable_http_proxy", 0),  # frames go nowhere but to the address given
+)
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """How to trust the server and prove who is calling. Files are PEM."""
+
+    token: str | None = field(default=None, repr=False)
+    ca: Path | str | None = None  # the authority that signed the server's certificate
+    cert: Path | str | None = None  # with `key`, for mutual TLS
+    key: Path | str | None = None
+    tls: bool = False  # TLS with the public authorities; `ca` and `cert` imply TLS
+    allow_insecure: bool = False  # send the token unencrypted beyond loopback
+
+    def __post_init__(self) -> None:
+        if (self.cert is None) != (self.key is None):
+            raise InvalidInputError("mutual TLS needs both a certificate and its key")
+        if self.token and not (self.token.isascii() and self.token.isprintable()):
+            raise InvalidInputError("a token is one line of printable ASCII")
+
+
+class Resource(Protocol):
+    """A session or watcher, which ends with its client."""
+
+    async def close(self) -> None: ...
+
+
+class Connection:
+    """One channel. It binds to the event loop that first uses it."""
+
+    def __init__(self, address: str, credentials: Credentials, timeout_s: float) -> None:
+        host, _, port = address.rpartition(":")
+        if not (host and port.isdecimal()) or "/" in host:
+            raise InvalidInputError(f"a server's address is HOST:PORT, not {address!r}")
+        self.address, self.timeout_s = address, timeout_s
+        self.resources: set[Resource] = set()
+        self._tls = None
+        if credentials.tls or credentials.ca or credentials.cert:
+            files = credentials.ca, credentials.key, credentials.cert
+            self._tls = grpc.ssl_channel_credentials(
+                *(Path(file).read_bytes() if file else None for file in files)
+            )
+        elif credentials.token and not (is_loopback(host) or credentials.allow_insecure):
+            raise InvalidInputError(
+                f"the token would travel to {host} unencrypted; give the server's authority (ca)"
+            )
+        token = credentials.token
+        self._identity: Metadata = ((AUTHORIZATION_KEY, f"Bearer {token}"),) if token else ()
+
+    @cached_property
+    def _channel(self) -> grpc.aio.Channel:
+        if self._tls:
+            return grpc.aio.secure_channel(self.address, self._tls, _OPTIONS)
+        return grpc.aio.insecure_channel(self.address, _OPTIONS)
+
+    @cached_property
+    def stub(self) -> "TrackingServiceAsyncStub":
+        return rpc.TrackingServiceStub(self._channel)
+
+    def metadata(self, session_id: str = "") -> Metadata:
+        return (*self._identity, (SESSION_KEY, session_id)) if session_id else self._identity
+
+    def translate(self, error: grpc.aio.AioRpcError) -> SonolockError:
+        """Return the SDK's error for a failed call."""
+        kind, details = kind_of(error.code()), error.details() or error.code().name
+        if kind is UnavailableError:
+            return kind(
+                f"no answer from {self.address}: check that `sonolock serve` runs there, and that "
+                f"both sides use the same TLS settings ({details})"
+            )
+        return kind(details)
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.aio.AioRpcError as error:
+            raise self.translate(error) from None
+
+    async def close(self) -> None:
+        for resource in list(self.resources):
+            await resource.close()
+        await self._channel.close()

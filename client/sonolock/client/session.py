@@ -1,0 +1,245 @@
+"""One session on a server: feeding it, operating it and watching it."""
+
+import asyncio
+import time
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sonolock.client.connection import Connection
+from sonolock.client.feeder import Chunks, Feeder
+from sonolock.client.images import Image, as_frame
+from sonolock.client.opening import Opening
+from sonolock.client.watcher import AsyncWatcher
+from sonolock.core.errors import NotFoundError, PreconditionError, SonolockError
+from sonolock.core.frame import Frame, Vector
+from sonolock.core.observation import SeedReport
+from sonolock.core.result import Result
+from sonolock.core.settings import Calibration, Purpose, Window
+from sonolock.core.state import Reference, Seed
+from sonolock.v1 import tracking_pb2 as pb
+from sonolock.wire.errors import UnavailableError
+from sonolock.wire.frames import in_chunks
+from sonolock.wire.info import SessionInfo, decode_session_info
+from sonolock.wire.results import decode_report
+from sonolock.wire.sessions import encode_reference, encode_seed, encode_update
+from sonolock.wire.transport import CHUNK_BYTES
+
+SLOW_CALL_S = 300.0  # a server's first 3D target compiles its kernels
+
+
+class Settings(TypedDict, total=False):
+    """The fields of `SessionSettings` that can change, as keyword arguments."""
+
+    frame_period_s: float
+    max_age_s: float
+    scanner_delay_s: float
+    horizon_s: float
+    calibration: Calibration | None
+    window: Window | None
+    quorum: int
+    agreement_mm: float
+    dwell_s: float
+    out_of_tolerance_s: float
+    frozen_after_s: float
+    latch_after_s: float
+
+
+class FrameOptions(TypedDict, total=False):
+    """What can come with a frame. The first two override a `Frame`'s own."""
+
+    captured_at_s: float | None  # live: on time.monotonic(), and by default now
+    probe_to_room: ArrayLike | None  # 4x4, in mm
+    pose_age_s: float  # how far the pose's time is from the capture time
+    with_mask: bool  # return a 3D target's mask
+
+
+class AsyncSession:
+    """A handle on a session. The one that opened it renews its lease, and ends it on `close`."""
+
+    def __init__(
+        self, connection: Connection, info: SessionInfo, spacing_mm: Vector | None, owns: bool
+    ) -> None:
+        self.id = info.id
+        self._connection, self._info, self._spacing_mm = connection, info, spacing_mm
+        self._metadata = connection.metadata(info.id)
+        self._live = info.settings.purpose is Purpose.LIVE
+        self._feeder = Feeder(connection, info.id, info.settings.purpose)
+        self._in_order = asyncio.Lock()
+        self._offline_s = 0.0  # the time of the last offline frame
+        self._lease = asyncio.create_task(self._renew_lease()) if owns else None
+        connection.resources.add(self)
+
+    @property
+    def latest(self) -> Result:
+        """The newest result for this handle's frames, as it stands now. Reading it never waits."""
+        return self._feeder.latest.naming(self._info.landmarks).now()
+
+    # These two copy the pixels before they return, so the caller may reuse its buffer at once.
+    def track(self, image: Image, **options: Unpack[FrameOptions]) -> Coroutine[Any, Any, Result]:
+        """Send a frame or volume and return its result.
+
+        In a live session a late answer or a lost connection is a hold, not an error, and the
+        wait ends no later than the previous "beam on" expires.
+        """
+        return self._track(self._encode(image, options))
+
+    def submit(self, image: Image, **options: Unpack[FrameOptions]) -> Coroutine[Any, Any, None]:
+        """Send a live frame without waiting for its result, which will appear in `latest`."""
+        if not self._live:
+            raise PreconditionError("an offline session drops no frame: use track, not submit")
+        return self._submit(self._encode(image, options))
+
+    async def init_landmark(
+        self, name: str, image: Image, *, x_px: float, y_px: float
+    ) -> SeedReport:
+        """Add a landmark, or re-seed the one of this name. The frame may be some seconds old."""
+        return (await self.init_landmarks(image, {name: (x_px, y_px)}))[name]
+
+    async def init_landmarks(
+        self, image: Image, points_px: Mapping[str, Vector]
+    ) -> dict[str, SeedReport]:
+        """Add or re-seed several landmarks, given as x and y by name, on one frame."""
+        now_s = time.monotonic() if self._live else self._offline_s
+        frame = image if isinstance(image, Frame) else as_frame(image, self._spacing_mm, now_s)
+        request = pb.InitLandmarkRequest()
+        encode_seed(Seed(frame, points_px), request.seed)
+        with self._connection.translating():
+            call = self._connection.stub.InitLandmark(
+                iter([request]), metadata=self._metadata, timeout=self._connection.timeout_s
+            )
+            (response,) = [response async for response in call]
+        self._info = decode_session_info(response.session)
+        return {report.name: decode_report(report) for report in response.reports}
+
+    async def init_target(self, library: bytes | Path | str) -> SessionInfo:
+        """Track the 3D target of a file from `sonolock library build`, or of its bytes."""
+        data = library if isinstance(library, bytes) else Path(library).read_bytes()
+        starts = range(0, len(data), CHUNK_BYTES)
+        pieces = (pb.InitTargetRequest(library=data[at : at + CHUNK_BYTES]) for at in starts)
+        return await self._call(self._connection.stub.InitTarget, pieces, SLOW_CALL_S)
+
+    async def remove_landmark(self, name: str) -> SessionInfo:
+        """Forget a landmark."""
+        request = pb.RemoveLandmarkRequest(name=name)
+        return await self._call(self._connection.stub.RemoveLandmark, request)
+
+    async def update(self, **changes: Unpack[Settings]) -> SessionInfo:
+        """Change some settings and keep the rest. A window or calibration of None is cleared."""
+        if unknown := changes.keys() - Settings.__annotations__.keys():
+            raise TypeError(f"{min(unknown)!r} is not a setting that can be changed")
+        return await self._call(self._connection.stub.UpdateSession, encode_update(changes))
+
+    async def set_reference(self, reference: Reference) -> SessionInfo:
+        """Load a reference that was exported earlier, as `info().reference`."""
+        request = pb.SetReferenceRequest(reference=encode_reference(reference))
+        return await self._call(self._connection.stub.SetReference, request)
+
+    async def zero_here(self, duration_s: float = 0.0) -> SessionInfo:
+        """Make the mean position over the past seconds the reference; 0 takes the latest frame."""
+        request = pb.SetReferenceRequest(zero_here_s=duration_s)
+        return await self._call(self._connection.stub.SetReference, request)
+
+    async def arm(self, revision: int) -> SessionInfo:
+        """Let the gate allow the beam, if nothing has changed since the reviewed revision."""
+        return await self._call(self._connection.stub.Arm, pb.ArmRequest(revision=revision))
+
+    async def disarm(self) -> SessionInfo:
+        """Hold the beam until the next `arm`."""
+        return await self._call(self._connection.stub.Disarm, pb.DisarmRequest())
+
+    async def info(self) -> SessionInfo:
+        """Return the session's settings, revision, reference and counts."""
+        return await self._call(self._connection.stub.GetSession, pb.GetSessionRequest())
+
+    async def snapshot(self) -> bytes:
+        """Return what `restore` needs: a serialized `Snapshot` message, seed images included."""
+        with self._connection.translating():
+            response = await self._connection.stub.GetSnapshot(
+                pb.GetSnapshotRequest(), metadata=self._metadata, timeout=self._connection.timeout_s
+            )
+        return response.snapshot.SerializeToString()
+
+    def watch(self, *, frames: bool = False, backlog: int = 1) -> Opening[AsyncWatcher]:
+        """Follow the session's results. Only the newest is kept, unless `backlog` asks for more."""
+
+        async def start() -> AsyncWatcher:
+            return await AsyncWatcher(self._connection, self.id, frames, max(1, backlog)).start()
+
+        return Opening(start())
+
+    async def detach(self) -> None:
+        """Stop feeding and renewing. The session stays open for `attach` until its lease ends."""
+        self._connection.resources.discard(self)
+        if self._lease:
+            self._lease.cancel()
+            self._lease = None
+        await self._feeder.close()
+
+    async def end(self) -> SessionInfo:
+        """End the session for everyone, whoever opened it."""
+        await self.detach()
+        return await self._call(self._connection.stub.CloseSession, pb.CloseSessionRequest())
+
+    async def close(self) -> None:
+        """End a session that this handle opened, and detach from any other."""
+        with suppress(NotFoundError, UnavailableError):  # gone, or the lease will end it
+            await (self.end() if self._lease else self.detach())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _encode(self, image: Image, options: FrameOptions) -> Chunks:
+        if unknown := options.keys() - FrameOptions.__optional_keys__:
+            raise TypeError(f"a frame has no option {min(unknown)!r}")
+        at_s, pose = options.get("captured_at_s"), options.get("probe_to_room")
+        if isinstance(image, Frame):
+            frame = image if at_s is None else replace(image, captured_at_s=at_s)
+        else:
+            if at_s is None:
+                # Files are read faster than they were scanned, so the clock is no guide to them.
+                next_s = self._offline_s + self._info.settings.frame_period_s
+                at_s = time.monotonic() if self._live else next_s
+            frame = as_frame(image, self._spacing_mm, at_s)
+        if pose is not None:
+            frame = replace(frame, probe_to_room=np.asarray(pose, np.float64))
+        self._offline_s = frame.captured_at_s
+        chunks = list(in_chunks(frame, pb.TrackFrameRequest))
+        chunks[0].pose_age_s = options.get("pose_age_s", 0.0)
+        chunks[0].with_mask = options.get("with_mask", False)
+        return chunks
+
+    async def _track(self, chunks: Chunks) -> Result:
+        if not self._live:
+            async with self._in_order:
+                return (await self._feeder.exchange(chunks, SLOW_CALL_S)).result
+        dated = await self._feeder.exchange(chunks, self._info.settings.max_age_s)
+        return (dated if dated.result.landmarks else dated.naming(self._info.landmarks)).now()
+
+    async def _submit(self, chunks: Chunks) -> None:
+        self._feeder.send(chunks)
+        await asyncio.sleep(0)  # or a loop that only submits would never let a frame leave
+
+    async def _call(self, method: Any, request: object, timeout_s: float = 0.0) -> SessionInfo:
+        """Make a call that answers with the session's state."""
+        with self._connection.translating():
+            response = await method(
+                request, metadata=self._metadata, timeout=timeout_s or self._connection.timeout_s
+            )
+        self._info = decode_session_info(response.session)
+        return self._info
+
+    async def _renew_lease(self) -> None:
+        period_s = self._info.lease_s / 3
+        while True:
+            await asyncio.sleep(period_s)
+            with suppress(SonolockError):  # the user's own next call reports it
+                await self._call(self._connection.stub.RenewLease, pb.RenewLeaseRequest(), period_s)

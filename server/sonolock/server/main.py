@@ -1,0 +1,44 @@
+"""The server as a process: its logs, its signals and its interpreter's settings."""
+
+import asyncio
+import gc
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from sonolock.server.app import Server, serving
+from sonolock.server.logs import json_logs
+from sonolock.server.settings import ServerSettings
+
+# How long a thread that tracks a volume or writes a file may keep the GIL from the event loop.
+SWITCH_INTERVAL_S = 0.0002
+
+
+def run(settings: ServerSettings, on_ready: Callable[[Server], None], until_eof: bool) -> None:
+    """Serve until SIGTERM or Ctrl-C, then drain. A second signal cuts the drain short."""
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
+    with json_logs(settings.log_level):
+        asyncio.run(_serve(settings, on_ready, until_eof))
+
+
+async def _serve(
+    settings: ServerSettings, on_ready: Callable[[Server], None], until_eof: bool
+) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    if until_eof:
+        loop.add_reader(sys.stdin, stop.set)
+    async with serving(settings) as server:
+        gc.collect()
+        gc.freeze()  # a full collection of what is loaded by now would stall every session
+        on_ready(server)
+        await stop.wait()
+        if until_eof:
+            loop.remove_reader(sys.stdin)
+        drain = asyncio.create_task(server.drain())
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, drain.cancel)
+        with suppress(asyncio.CancelledError):
+            await drain

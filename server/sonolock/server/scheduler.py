@@ -1,0 +1,115 @@
+"""Decides when the engine runs, and for whom.
+
+The engine runs on the event loop itself. That spares each frame two thread hops, and keeps a
+CUDA graph on the thread that captured it.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any, TypeVar
+
+from sonolock.landmark.engine import Engine, Job, Work
+from sonolock.landmark.readings import Reading
+
+T = TypeVar("T")
+
+PAUSE_S = 0.001  # the event loop's shortest timer
+SATURATED_S = 0.010  # after launching this long without a pause, frames may be queuing unread
+MAX_READING_S = 0.030
+EDIT_SLICE_S = 0.004
+
+
+class Scheduler:
+    """Every session with a waiting frame shares the next launch. None waits for a batch to fill."""
+
+    def __init__(self, engine: Engine, on_launch: Callable[[int], None] = lambda _: None) -> None:
+        self.engine = engine
+        self._on_launch = on_launch
+        self._loop = asyncio.get_running_loop()
+        self._waiting: list[tuple[Work[Any], asyncio.Future[Any]]] = []
+        self._busy_since_s = self._rested_at_s = self._arrived_at_s = 0.0
+        self._editing_s = self._edits_resume_at_s = 0.0
+        self._threads = ThreadPoolExecutor(thread_name_prefix="volume")
+
+    def note_arrival(self) -> None:
+        """Say that a frame has been read from the network."""
+        self._arrived_at_s = time.monotonic()
+
+    def track(self, work: Work[T]) -> asyncio.Future[T]:
+        """Run a frame's work in the next launch. It starts only then, so it can pick the newest."""
+        if not self._waiting:
+            self._loop.call_soon(self._plan)
+        future: asyncio.Future[T] = self._loop.create_future()
+        self._waiting.append((work, future))
+        return future
+
+    async def edit(self, work: Work[T]) -> T:
+        """Run work that can wait, such as seeding, in slices with launches between them."""
+        with closing(work):
+            readings: Any = None
+            while True:
+                started_s = time.monotonic()
+                try:
+                    jobs = work.send(readings)
+                except StopIteration as stop:
+                    result: T = stop.value
+                    return result
+                readings = self.engine.run(_ask(jobs))
+                self._editing_s += time.monotonic() - started_s
+                if self._editing_s > EDIT_SLICE_S:
+                    self._editing_s, self._edits_resume_at_s = 0.0, time.monotonic() + 2 * PAUSE_S
+                await self.edit_turn()
+
+    async def edit_turn(self) -> None:
+        """Wait while edits, of whichever session, have had their slice."""
+        while (wait_s := self._edits_resume_at_s - time.monotonic()) > 0:
+            await asyncio.sleep(wait_s)
+
+    def aside(self, work: Work[T]) -> asyncio.Future[T]:
+        """Run a 3D target's work, which blocks and gives the engine no job, on another thread."""
+        return self._loop.run_in_executor(self._threads, self.engine.run, work)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def _plan(self) -> None:
+        now_s = time.monotonic()
+        if now_s > self._rested_at_s:
+            self._busy_since_s = now_s
+        if now_s - self._busy_since_s > SATURATED_S:
+            self._loop.call_later(PAUSE_S, self._read_on, now_s)
+        else:
+            self._launch()
+
+    def _read_on(self, since_s: float) -> None:
+        """Under overload, read the streams dry, so that only their newest frames are left."""
+        now_s = time.monotonic()
+        if now_s - self._arrived_at_s < PAUSE_S and now_s - since_s < MAX_READING_S:
+            self._loop.call_later(PAUSE_S, self._read_on, since_s)
+        else:
+            self._busy_since_s = now_s
+            self._launch()
+
+    def _launch(self) -> None:
+        batch, self._waiting, started_s = self._waiting, [], time.monotonic()
+        try:
+            outcomes = self.engine.run_all([work for work, _ in batch])
+        except Exception as error:  # the device itself failed
+            outcomes = [error] * len(batch)
+        # Sending a launch's results can take as long again. Only a gap beyond that is rest.
+        self._rested_at_s = 2 * time.monotonic() - started_s
+        for (_, future), outcome in zip(batch, outcomes, strict=True):
+            if future.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                future.set_exception(outcome)
+            else:
+                future.set_result(outcome)
+        self._on_launch(len(batch))
+
+
+def _ask(jobs: list[Job]) -> Work[list[Reading]]:
+    return (yield jobs)
