@@ -1,29 +1,23 @@
 """Where a point will be a moment from now, learned online from its own past.
 
-The move to come is a weighted sum of the moves just made, with one set of weights for all axes.
-The weights are a ridge regression that starts from a generic breathing spectrum and forgets old
-breaths. A forecast is learned from only once its moment has passed, which keeps it causal.
+A forecast is learned from only once its moment has passed, which keeps the model causal.
 """
 
 import math
 from collections import deque
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sonolock.core.frame import Floats, Vector
+from sonolock.motion.regression import Regression
 
-LAGS_S = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9, 1.2, 1.6, 2.0, 2.5, 3.0)
-MEMORY_S = 60.0
-PRIOR_S = 2.0  # the generic spectrum counts as this much of the patient's own breathing
-REFIT_S = 0.4
+LAGS_S = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9, 1.2, 1.6, 2.0, 2.5, 3.0, 3.5, 4.0, 4.6)
+REFIT_S = 0.8
 TRUST_S = 3.0  # how far back the forecasts' recent worth is judged
 MAX_GAP_S = 0.35  # a longer gap, beyond the frame period, is not interpolated across
 FAST_MM_S = 30.0  # bounds the move while nothing has been learned
 ERRORS_S = 20.0
-OUTLIER_MM = 0.3
 
 
 class Forecast(NamedTuple):
@@ -37,7 +31,7 @@ class _Pending(NamedTuple):
     due_s: float
     position_mm: Vector
     past_mm: Floats  # (axes, lags): earlier positions, relative to this one
-    move_mm: Vector  # what the regression said
+    move_mm: list[float]  # what the regression said
     trust: float
 
 
@@ -49,9 +43,7 @@ class Predictor:
         # Whole periods, so that regular samples need no interpolation.
         steps = sorted({round(lag_s / period_s) for lag_s in LAGS_S} - {0})
         self._lags_s = np.array(steps, np.float64) * period_s
-        self._prior = _generic_moments(tuple(self._lags_s), lead_s) * PRIOR_S
-        self._moments = np.zeros_like(self._prior)
-        self._weights: NDArray[np.floating] = np.zeros(0)
+        self._regression = Regression(tuple(self._lags_s), lead_s, axes)
         self._trail = _Trail(axes)
         self._pending: deque[_Pending] = deque()
         self._lessons: list[tuple[Floats, Vector, float]] = []
@@ -73,11 +65,8 @@ class Predictor:
         known = int(self._lags_s.searchsorted(self._trail.span_s + 1e-6))
         if abs(time_s - self._fitted_at_s) >= REFIT_S:
             self._learn(time_s)
-        if len(self._weights) != known:
-            moments = self._prior + self._moments
-            self._weights = np.linalg.solve(moments[:known, :known], moments[:known, -1])
         past_mm = self._trail.relative_at(time_s - self._lags_s[:known])
-        move_mm = (past_mm @ self._weights).tolist()
+        move_mm = self._regression.predict(past_mm)
         # In a breath-hold the past is noise: forecasts that have stopped coming true are shrunk.
         trust = min(1.0, max(0.0, (self._agreement_mm2 + 1e-3) / (self._energy_mm2 + 1e-3)))
         self._pending.append(_Pending(time_s + self._lead_s, position_mm, past_mm, move_mm, trust))
@@ -114,17 +103,10 @@ class Predictor:
         self._fitted_at_s = time_s
         if len(self._errors_mm) * self._period_s >= 2 and len(self._errors_mm) >= 10:
             self._usual_error_mm = sorted(self._errors_mm)[int(0.95 * len(self._errors_mm))]
-        if not self._lessons:
-            return
-        pasts_mm, moves_mm, errors_mm = map(np.array, zip(*self._lessons, strict=True))
-        rows = np.concatenate([pasts_mm, moves_mm[..., None]], axis=2)
-        # Huber's weights, so that one cough does not set the model for a minute.
-        rows *= np.sqrt(OUTLIER_MM / np.maximum(errors_mm, OUTLIER_MM))[:, None, None]
-        flat = rows.reshape(-1, rows.shape[2])
-        self._moments *= math.exp(-len(rows) * self._period_s / MEMORY_S)
-        self._moments += flat.T @ flat * self._period_s
-        self._lessons.clear()
-        self._weights = np.zeros(0)
+        if self._lessons:
+            pasts_mm, moves_mm, errors_mm = map(np.array, zip(*self._lessons, strict=True))
+            self._regression.learn(pasts_mm, moves_mm, errors_mm, self._period_s)
+            self._lessons.clear()
 
 
 class _Trail:
@@ -157,18 +139,3 @@ class _Trail:
         """Return (axes, times): the positions at those times, less the latest."""
         known_s, *axes = self._samples[:, : self._count]
         return np.array([np.interp(times_s, known_s, axis) - axis[-1] for axis in axes])
-
-
-@lru_cache(maxsize=32)
-def _generic_moments(lags_s: Vector, lead_s: float) -> Floats:
-    """Return the covariance of the past moves and the coming one, for breathing in general."""
-    times_s = np.array([0.0, *(-lag_s for lag_s in lags_s), lead_s])
-    apart_s = np.abs(times_s[:, None] - times_s)
-    # Breaths of about 4 s and 3 mm RMS, a harmonic, the heartbeat, drift and jitter.
-    covariance = 0.01 * np.eye(len(times_s)) + 0.1 * np.exp(-apart_s / 2)
-    for variance_mm2, hz, width_hz in ((9.0, 0.25, 0.08), (0.6, 0.5, 0.16), (0.02, 1.1, 0.3)):
-        envelope = np.exp(-2 * (np.pi * width_hz * apart_s) ** 2)
-        covariance += variance_mm2 * envelope * np.cos(2 * np.pi * hz * apart_s)
-    moves = np.eye(len(times_s))[1:]
-    moves[:, 0] = -1
-    return np.asarray(moves @ covariance @ moves.T)
