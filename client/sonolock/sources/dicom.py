@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC
 from itertools import accumulate, islice, pairwise
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,11 @@ from typing import Any
 import numpy as np
 import pydicom
 from natsort import natsorted
-from pydicom.pixels import apply_color_lut, as_pixel_options, get_decoder
+from pydicom.encaps import encapsulate, generate_frames
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.utils import as_pixel_options
+from pydicom.uid import JPEGBaseline8Bit
 from pydicom.valuerep import DT
 
 from sonolock.core.errors import InvalidInputError
@@ -60,17 +64,23 @@ class DicomReader(Reader):
         """Yield each frame with the decoder's account of it, which overrules the header's."""
         syntax = self._dataset.file_meta.TransferSyntaxUID
         options = as_pixel_options(self._dataset, transfer_syntax_uid=syntax)
+        options.update(raw=True, pixel_keyword="PixelData")
         with self.path.open("rb") as file:
             file.seek(self._pixels_at + 4)
             if not syntax.is_implicit_VR:
                 options["pixel_vr"] = file.read(4)[:2].decode()
             file.seek(4, 1)
-            # Finding a compressed frame by its number walks over all those before it.
-            indices = None if syntax.is_encapsulated else range(start, self.count)
-            frames = get_decoder(syntax).iter_array(
-                file, indices=indices, raw=True, pixel_keyword="PixelData", **options
-            )
-            yield from islice(frames, start if indices is None else 0, None)
+            decoder = get_decoder(syntax)
+            if not syntax.is_encapsulated:
+                yield from decoder.iter_array(file, indices=range(start, self.count), **options)
+                return
+            # The decoder's own way to a frame by its number walks over all those before it.
+            packed = generate_frames(file, number_of_frames=self.count)
+            options.update(number_of_frames=1, extended_offsets=None)
+            if syntax == JPEGBaseline8Bit:
+                options["decoding_plugin"] = "pillow"  # several times as fast as GDCM
+            for frame in islice(packed, start, None):
+                yield decoder.as_array(encapsulate([frame]), **options)
 
     def _to_grey(self, samples: Samples, properties: dict[str, Any]) -> Samples:
         match properties["photometric_interpretation"]:
@@ -154,7 +164,7 @@ def _seconds(stamp: str | None) -> float | None:
         moment = DT(stamp)
     except ValueError:
         return None
-    return (moment.replace(tzinfo=None) - datetime(1970, 1, 1)).total_seconds() if moment else None
+    return moment.replace(tzinfo=UTC).timestamp() if moment else None
 
 
 def _frame_times(dataset: pydicom.Dataset, count: int) -> list[float] | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sonolock.core.errors import InvalidInputError
-from sonolock.sources.cells import as_unit, is_number
+from sonolock.sources.cells import as_unit, is_number, split_heading
 
 _SPACES = " "
 _SAMPLE_ROWS = 200
@@ -80,7 +80,7 @@ def _rows(path: Path, lines: Sequence[str], separator: str) -> Iterator[Row]:
     bare = [
         line[mark.end() :] if mark else line for line, mark in zip(lines, comments, strict=True)
     ]
-    reader = csv.reader(bare, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader((f"{line}\n" for line in bare), delimiter=separator, skipinitialspace=True)
     try:
         for line, cells in (
             enumerate(map(_words, bare), 1)
@@ -126,8 +126,7 @@ def _is_data(row: Row, numeric_columns: Sequence[int]) -> bool:
 
 def _header(path: Path, above: list[Row], width: int, separator: str) -> list[str]:
     units: list[str] = []
-    last = [cell for cell in above[-1].cells if cell.strip("-[]()")] if len(above) > 1 else []
-    if last and all(map(as_unit, last)):
+    if len(above) > 1 and all(as_unit(c) or not c.strip("-[]()") for c in above[-1].cells):
         units = above.pop().cells
     row = next((row for row in reversed(above) if not row.is_comment), above[-1] if above else None)
     if row is None:
@@ -141,4 +140,7 @@ def _header(path: Path, above: list[Row], width: int, separator: str) -> list[st
     if separator == _SPACES and len(units) not in (0, width):
         raise line_error(path, row.line + 1, "cannot tell which column each unit belongs to")
     pairs = zip_longest(names + [""] * (width - len(names)), units, fillvalue="")
-    return [f"{name} {unit}".strip() if as_unit(unit) else name for name, unit in pairs]
+    return [
+        f"{name} {unit}".strip() if as_unit(unit) not in (None, split_heading(name)[1]) else name
+        for name, unit in pairs
+    ]

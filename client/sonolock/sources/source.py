@@ -39,7 +39,7 @@ class Source:
             raise InvalidInputError(f"--fps must be a positive number, not {fps}")
         self.path = reader.path
         self._reader = reader
-        self._spacing_mm = None if spacing_mm is None else _per_axis(spacing_mm, reader.size_px)
+        self._spacing_mm = None if spacing_mm is None else per_axis(spacing_mm, reader.size_px)
         self._landmarks_px = tuple(landmarks_px)
         self._times_s = None if fps else reader.times_s
         self._fps = fps or _stated_fps(reader)
@@ -138,7 +138,8 @@ class Source:
         return f"frame {index}{name} of {self.path}"
 
 
-def _per_axis(spacing_mm: float | Sequence[float], size_px: tuple[int, ...]) -> Vector:
+def per_axis(spacing_mm: float | Sequence[float], size_px: tuple[int, ...]) -> Vector:
+    """Return a checked spacing for each axis, from one value or one per axis."""
     values = tuple(map(float, np.atleast_1d(spacing_mm)))
     return Geometry(size_px, values * len(size_px) if len(values) == 1 else values).spacing_mm
 

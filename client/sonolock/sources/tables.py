@@ -66,13 +66,13 @@ class Table:
     def numbers(self, column: int, unit: str | None = None) -> Floats:
         """Return a column's finite values, converted to `unit` if the file states another."""
         values = np.empty(len(self))
-        doubtful_mark = self._doubtful_mark(column)
+        doubtful = self._doubtful_marks(column)
         for row, number in enumerate(self._numbers[column]):
             cell = self._columns[column][row][:40]
             if number is None or not math.isfinite(value := float(number[0].replace(",", "."))):
                 cause = f"holds {cell!r}, which is not a finite number" if cell else "is empty"
                 raise self.error(row, f"{self._name(column)} {cause}")
-            if doubtful_mark and doubtful_mark in number[0] and may_group_thousands(number[0]):
+            if doubtful.intersection(number[0]) and may_group_thousands(number[0]):
                 raise self.error(
                     row,
                     f"{cell} may mean {value:g} or {1000 * value:g}; "
@@ -90,18 +90,23 @@ class Table:
         return [list(map(split_number, column)) for column in self._columns]
 
     @cached_property
-    def _decimal_marks(self) -> set[str]:
-        """The marks that, somewhere in the file, can only be decimal."""
-        digits = (number[0] for column in self._numbers for number in column if number)
-        return {m for d in digits for m in ".," if m in d and not may_group_thousands(d)}
+    def _decimal_marks(self) -> list[set[str]]:
+        """For each column, the marks that somewhere in it can only be decimal."""
+        digits = ([number[0] for number in column if number] for column in self._numbers)
+        return [
+            {mark for d in column for mark in ".," if mark in d and not may_group_thousands(d)}
+            for column in digits
+        ]
 
-    def _doubtful_mark(self, column: int) -> str | None:
-        """Return the mark that might separate thousands in this column, if one might."""
-        if len(self._decimal_marks) == 1:
-            return "," if "." in self._decimal_marks else "."
+    def _doubtful_marks(self, column: int) -> set[str]:
+        """Return the marks that might separate thousands in this column."""
+        in_file = set[str]().union(*self._decimal_marks)
+        doubtful = {mark for mark, other in (".,", ",.") if other in in_file}
         # A comma in every cell is a fixed three decimals; thousands would spare small values.
-        is_fixed = all("," in number[0] for number in self._numbers[column] if number)
-        return None if is_fixed and not self._decimal_marks else ","
+        if not all("," in number[0] for number in self._numbers[column] if number):
+            doubtful.add(",")
+        proven = self._decimal_marks[column]
+        return doubtful - proven if len(proven) == 1 else doubtful
 
     def _scale(self, column: int, wanted: str | None) -> float:
         stated = self.unit(column)

@@ -28,7 +28,7 @@ class VideoReader(Reader):
             self._indexed = video.format.name.startswith(_INDEXED) and bool(self._stamps)
             stream = video.streams.video[0]
             tick_s = float(stream.time_base or 0)
-            if stream.average_rate and not video.format.flags & av.format.Flags.no_timestamps.value:
+            if stream.average_rate and video.format.name != "h264":  # a bare stream's is a guess
                 self.period_s = 1 / float(stream.average_rate)
         with self._open() as video:
             first = next(video.decode(video=0), None)

@@ -1,0 +1,1 @@
+"""OpenIGTLink: the protocol, and the bridge between a scanner, the service and clients."""

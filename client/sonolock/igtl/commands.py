@@ -1,0 +1,155 @@
+"""Operating the bridge's session with typed commands and POINT messages."""
+
+import math
+import re
+from collections import deque
+from pathlib import Path
+
+from sonolock.client import AsyncSession, SessionInfo
+from sonolock.core.errors import InvalidInputError, NotFoundError, PreconditionError, SonolockError
+from sonolock.core.frame import Vector
+from sonolock.core.settings import Window
+from sonolock.core.state import check_name
+from sonolock.igtl.contents import Point
+from sonolock.igtl.files import write_reference
+from sonolock.igtl.scans import Scan
+
+HELP = (
+    "commands: status | landmark NAME=X,Y | remove NAME | freeze | unfreeze | "
+    "window LOW:HIGH,LOW:HIGH[,LOW:HIGH] | zero [SECONDS] | save FILE | arm REVISION | disarm"
+)
+_HISTORY_FRAMES, _HISTORY_BYTES = 256, 64 << 20
+_MAX_LISTS = 16
+
+
+def parse_window(text: str) -> Window:
+    """Read limits in mm per axis: `-2:3`, or `any`."""
+    try:
+        low_mm, high_mm = zip(*map(_limits, text.split(",")), strict=True)
+    except ValueError:
+        raise InvalidInputError(
+            f"a window is LOW:HIGH in mm, or 'any', for each axis, as in -3:3,-2:2; not {text!r}"
+        ) from None
+    return Window(low_mm, high_mm)
+
+
+def _limits(text: str) -> tuple[float, float]:
+    if text.strip().lower() == "any":
+        return -math.inf, math.inf
+    # One number alone is not taken for both limits: 2,5 could be meant as 2.5.
+    low, high = map(float, text.replace("\u2212", "-").split(":"))
+    return low, high
+
+
+def parse_landmark(text: str) -> tuple[str, Vector]:
+    name, _, point = text.rpartition("=")
+    if not (name and re.fullmatch(r"\s*-?\d+(\.\d*)?\s*,\s*-?\d+(\.\d*)?\s*", point)):
+        raise InvalidInputError(f"a landmark is NAME=X,Y in pixels, not {text!r}")
+    check_name(name.strip())
+    return name.strip(), tuple(map(float, point.split(",")))
+
+
+class Operator:
+    """Carries out requests, and remembers the frames that they may refer to."""
+
+    def __init__(self) -> None:
+        self.frozen: Scan | None = None  # what clients are shown, and click on
+        self._recent: deque[Scan] = deque()
+        self._lists: dict[str, dict[str, Vector]] = {}  # the last POINT message of each device
+
+    def remember(self, scan: Scan) -> None:
+        self._recent.append(scan)
+        kept = min(_HISTORY_FRAMES, _HISTORY_BYTES // scan.frame.pixels.nbytes + 1)
+        while len(self._recent) > kept:
+            self._recent.popleft()
+
+    async def obey(self, session: AsyncSession, text: str, at_console: bool) -> str:
+        """Carry out a command and return the answer."""
+        verb, _, rest = " ".join(text.split()).partition(" ")
+        match verb.lower(), rest:
+            case "status", "":
+                return _describe(await session.info())
+            case "landmark", _:
+                name, point_px = parse_landmark(rest)
+                return await self.seed(session, self._shown(), {name: point_px})
+            case "remove", _:
+                return _describe(await session.remove_landmark(rest))
+            case "freeze", "":
+                self.frozen = self._recent[-1]
+                return "the image is frozen, and landmarks are placed on it; tracking goes on"
+            case "unfreeze", "":
+                self.frozen = None
+                return "the image is live"
+            case "window", _:
+                return _describe(await session.update(window=parse_window(rest)))
+            case "zero", _ if re.fullmatch(r"(\d+(\.\d*)?)?", rest):
+                return _describe(await session.zero_here(float(rest or 0)))
+            case "save", _ if rest:
+                return await _save(session, Path(rest), at_console)
+            case "arm", _ if re.fullmatch(r"\d{1,18}", rest):
+                return _describe(await session.arm(int(rest)))
+            case "arm", "":
+                info = await session.info()
+                return f"{_describe(info)}; if that is right, confirm with: arm {info.revision}"
+            case "disarm", _:
+                return _describe(await session.disarm())
+        raise InvalidInputError(f"cannot understand {text[:80]!r}; {HELP}")
+
+    async def take_points(
+        self, session: AsyncSession, device: str, points: list[Point], stamp_s: float
+    ) -> str | None:
+        """Apply what has changed in a device's list of points.
+
+        3D Slicer sends the whole list after every edit. Seeding its other points again would
+        put them where the tissue was, and no longer is.
+        """
+        listed = {point.name or f"L{n}": point.position_mm for n, point in enumerate(points, 1)}
+        if len(listed) < len(points):
+            raise InvalidInputError("two points have the same name")
+        if device not in self._lists and len(self._lists) >= _MAX_LISTS:
+            raise InvalidInputError(f"landmarks can come from at most {_MAX_LISTS} devices")
+        before, self._lists[device] = self._lists.get(device, {}), listed
+        scan = next((s for s in self._recent if 0 < s.stamp_s == stamp_s), None) or self._shown()
+        answers = []
+        for name in {**before, **listed}:
+            try:
+                if name not in listed:
+                    await session.remove_landmark(name)
+                    answers.append(f"removed {name}")
+                elif listed[name] != before.get(name):
+                    answers.append(await self.seed(session, scan, {name: scan.to_px(listed[name])}))
+            except SonolockError as error:
+                if name in listed or not isinstance(error, NotFoundError):
+                    answers.append(f"error: point {name!r}: {error}")
+        return "; ".join(answers) or None
+
+    @staticmethod
+    async def seed(session: AsyncSession, scan: Scan, points_px: dict[str, Vector]) -> str:
+        reports = await session.init_landmarks(scan.frame, points_px)
+        return "; ".join(
+            ", warning: ".join([f"placed {name}, quality {report.quality:.2f}", *report.warnings])
+            for name, report in reports.items()
+        )
+
+    def _shown(self) -> Scan:
+        return self.frozen or self._recent[-1]
+
+
+async def _save(session: AsyncSession, path: Path, at_console: bool) -> str:
+    if not at_console:
+        raise PreconditionError("files are written only from the bridge's own terminal")
+    reference = (await session.info()).reference
+    if reference is None:
+        raise PreconditionError("there is no reference yet; make one with: zero")
+    write_reference(path, reference)
+    return f"saved the reference; load it with --reference {path}"
+
+
+def _describe(info: SessionInfo) -> str:
+    window = info.settings.window
+    limits = window and ",".join(map("{:g}:{:g}".format, window.low_mm, window.high_mm))
+    return (
+        f"{'armed' if info.armed else 'disarmed'} at revision {info.revision}; "
+        f"landmarks {', '.join(info.landmarks) or 'none'}; window {limits or 'none'}; "
+        f"reference {'set' if info.reference else 'none'}"
+    )

@@ -1,0 +1,194 @@
+"""Turning a scanner's IMAGE and TRANSFORM messages into frames."""
+
+from collections import deque
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sonolock.core.errors import InvalidInputError
+from sonolock.core.frame import Floats, Frame, Geometry, Pixels, Vector
+from sonolock.core.settings import is_rigid
+from sonolock.igtl.contents import Image, decode_image, decode_transform
+from sonolock.igtl.messages import Message
+from sonolock.igtl.settings import BridgeSettings
+from sonolock.sources.levels import Levels
+from sonolock.sources.reader import Samples, format_size, to_grey
+from sonolock.sources.source import per_axis
+
+_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_SAME_SPACING = 1e-4  # relative; single precision jitters as a tracked image turns
+_MAX_OFF_PLANE_MM = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A frame, and where it lies in the coordinates that clients use."""
+
+    frame: Frame
+    stamp_s: float  # the scanner's own
+    px_to_world: Floats | None  # 4x4; None while the probe's pose is unknown
+    is_lps: bool = True
+    pose_age_s: float = 0.0
+
+    def to_world(self, point_px: Vector) -> Vector | None:
+        if self.px_to_world is None:
+            return None
+        steps, origin = self.px_to_world[:3, : len(point_px)], self.px_to_world[:3, 3]
+        return tuple((steps @ point_px + origin).tolist())
+
+    def to_px(self, point_mm: Vector) -> Vector:
+        """Return the pixel of a 2D frame that lies at a point."""
+        if self.px_to_world is None:
+            raise InvalidInputError("the probe's pose is unknown")
+        if not np.isfinite(point_mm).all():
+            raise InvalidInputError("its position is not finite")
+        steps, offset_mm = self.px_to_world[:3, :2], point_mm - self.px_to_world[:3, 3]
+        point_px = np.linalg.lstsq(steps, offset_mm)[0]
+        if (away_mm := np.linalg.norm(steps @ point_px - offset_mm)) > _MAX_OFF_PLANE_MM:
+            raise InvalidInputError(f"it lies {away_mm:.1f} mm off the image's plane")
+        return tuple(point_px.tolist())
+
+    def as_image(self) -> Image | None:
+        if self.px_to_world is None:
+            return None
+        pixels = self.frame.pixels
+        return Image(pixels.reshape(-1, *pixels.shape[-2:], 1), self.px_to_world, self.is_lps)
+
+
+class Pose(NamedTuple):
+    probe_to_room: Floats | None  # None: the tracker could not see the probe
+    stamp_s: float
+    received_s: float
+
+
+class Poses:
+    """The probe's latest poses."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Pose] = deque(maxlen=64)
+
+    def add(self, message: Message, received_s: float) -> None:
+        matrix, said = decode_transform(message), message.metadata
+        is_valid = (
+            said.get("TransformStatus", "OK").upper() == "OK"
+            and said.get("TransformValid", "1").lower() in ("1", "true")
+            and is_rigid(matrix)
+            # Without metadata, Plus sends the identity for a probe that is out of view.
+            and not np.array_equal(matrix, np.eye(4))
+        )
+        self._recent.append(Pose(matrix if is_valid else None, message.stamp_s, received_s))
+
+    def has_reached(self, stamp_s: float) -> bool:
+        return bool(self._recent) and 0 < stamp_s <= self._recent[-1].stamp_s
+
+    def nearest(self, stamp_s: float, received_s: float) -> tuple[Floats | None, float]:
+        """Return the pose for an image, and how far apart they are in time."""
+
+        def gap_s(pose: Pose) -> float:
+            is_stamped = stamp_s and pose.stamp_s
+            return abs(stamp_s - pose.stamp_s if is_stamped else received_s - pose.received_s)
+
+        if not self._recent or self._recent[-1].probe_to_room is None:
+            return None, 0.0
+        pose = min(reversed(self._recent), key=gap_s)
+        return pose.probe_to_room, gap_s(pose)
+
+
+class ScanMaker:
+    """Keeps the grid and the grey levels of a stream the same from frame to frame."""
+
+    def __init__(self, settings: BridgeSettings) -> None:
+        self._settings = settings
+        self._levels: Levels | None = None
+        self._geometry: Geometry | None = None
+        self._first_stated_mm: Floats | None = None
+
+    def make(self, message: Message, captured_at_s: float) -> Scan:
+        image = decode_image(message)
+        axes = [axis for axis in range(3) if image.samples.shape[2 - axis] > 1]
+        if len(axes) < 2 or image.samples.shape[3] not in (1, 3, 4):
+            raise InvalidInputError("the IMAGE is not a grey or colour picture or volume")
+        pixels = self._to_8_bits(
+            image.samples.reshape(*(n for n in image.samples.shape[:3] if n > 1), -1)
+        )
+        # A 2D image's unit axis goes last, whichever it was.
+        px_to_world = image.px_to_world[:, [*axes, *(a for a in range(4) if a not in axes)]]
+        steps_mm = px_to_world[:3, : len(axes)]
+        stated_mm = np.linalg.norm(steps_mm, axis=0)
+        spacing_mm = self._spacing(stated_mm, pixels.shape[::-1])
+        steps_mm *= spacing_mm / stated_mm
+        is_lps = image.is_lps or self._settings.assume_lps
+        in_lps = px_to_world if is_lps else _RAS_TO_LPS @ px_to_world
+        geometry = self._steady_grid(pixels.shape[::-1], spacing_mm, in_lps)
+        return Scan(Frame(pixels, geometry, captured_at_s), message.stamp_s, px_to_world, is_lps)
+
+    def place(self, scan: Scan, probe_to_room: Floats | None, pose_age_s: float) -> Scan:
+        """Put a scan in the room, if the session has a calibration."""
+        calibration, geometry = self._settings.session.calibration, scan.frame.geometry
+        if calibration is None:
+            return scan
+        pose = np.reshape(calibration.probe_to_room, (4, 4)) if calibration.probe_to_room else None
+        pose = probe_to_room if pose is None else pose
+        px_to_room = None
+        if pose is not None and pose_age_s <= calibration.max_pose_age_s:
+            px_to_room = pose @ np.reshape(calibration.image_to_probe, (4, 4)) @ px_to_mm(geometry)
+        frame = replace(scan.frame, probe_to_room=probe_to_room)
+        return Scan(frame, scan.stamp_s, px_to_room, False, pose_age_s)
+
+    def _spacing(self, stated_mm: Floats, size_px: tuple[int, ...]) -> Vector:
+        if not stated_mm.all():
+            raise InvalidInputError("the IMAGE has an axis of zero length")
+        if self._settings.spacing_mm is None:
+            if np.abs(stated_mm - 1).max() < _SAME_SPACING:
+                raise InvalidInputError(
+                    f"the scanner's spacing of {format_size(stated_mm.round(2).tolist())} is a "
+                    "placeholder; give the right one with --spacing"
+                )
+            return tuple(stated_mm.round(6).tolist())
+        if self._first_stated_mm is None:
+            self._first_stated_mm = stated_mm
+        first_mm = self._first_stated_mm
+        if (
+            len(first_mm) != len(stated_mm)
+            or np.abs(stated_mm / first_mm - 1).max() > _SAME_SPACING
+        ):
+            raise InvalidInputError("the scanner's zoom has changed, so --spacing no longer holds")
+        return per_axis(self._settings.spacing_mm, size_px)
+
+    def _steady_grid(
+        self, size_px: tuple[int, ...], spacing_mm: Vector, in_lps: Floats
+    ) -> Geometry:
+        """Return the last grid unless it has really changed, since a change voids landmarks."""
+        last, is_volume = self._geometry, len(size_px) == 3
+        if (
+            last
+            and last.size_px == size_px
+            and all(
+                abs(new / old - 1) < _SAME_SPACING
+                for new, old in zip(spacing_mm, last.spacing_mm, strict=True)
+            )
+            and not (is_volume and np.abs(px_to_mm(last) - in_lps).max() > 1e-3)
+        ):
+            return last
+        origin_mm = tuple(in_lps[:3, 3].tolist()) if is_volume else ()
+        direction = tuple((in_lps[:3, :3] / spacing_mm).ravel().tolist()) if is_volume else ()
+        self._geometry = Geometry(size_px, spacing_mm, origin_mm, direction)
+        return self._geometry
+
+    def _to_8_bits(self, samples: Samples) -> Pixels:
+        grey = samples[..., 0] if samples.shape[-1] == 1 else to_grey(samples)
+        if grey.dtype == np.uint8:
+            return grey
+        if not np.isfinite(grey).all():
+            raise InvalidInputError("the IMAGE holds NaN or infinite values")
+        if self._levels is None and grey.min() < grey.max():
+            self._levels = Levels.fitting(grey)
+        return self._levels.apply(grey) if self._levels else np.zeros(grey.shape, np.uint8)
+
+
+def px_to_mm(geometry: Geometry) -> Floats:
+    """Return a grid as a 4x4 matrix. A 2D image lies at z = 0."""
+    matrix, axes = np.eye(4), geometry.ndim
+    matrix[:axes, :axes], matrix[:axes, 3] = geometry.axes_mm, geometry.origin_mm
+    return matrix

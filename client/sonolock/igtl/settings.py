@@ -1,0 +1,29 @@
+"""What a bridge is told about its scanner, its clients and its session."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sonolock.core.frame import Vector
+from sonolock.core.settings import Purpose, SessionSettings
+from sonolock.core.state import Reference
+
+
+@dataclass(frozen=True)
+class BridgeSettings:
+    scanner: str = "127.0.0.1:18944"
+    image_name: str | None = None  # by default the first IMAGE device heard
+    pose_name: str | None = None  # the TRANSFORM from the probe to the room
+    spacing_mm: Vector | None = None  # one value or one per axis; overrides the scanner's
+    fps: float | None = None  # by default measured on the first frames
+    assume_lps: bool = False  # whatever the volumes' header says
+
+    listen: str = "127.0.0.1:18945"
+    listen_images: str | None = None
+    allow_insecure: bool = False  # listen beyond loopback
+    remote_control: bool = False  # take landmarks and commands from other computers
+
+    session: SessionSettings = field(default_factory=lambda: SessionSettings(purpose=Purpose.LIVE))
+    session_id: str | None = None
+    landmarks_px: Mapping[str, Vector] = field(default_factory=dict)  # on the first frame
+    library: bytes = b""
+    reference: Reference | None = None
