@@ -105,22 +105,25 @@ class RejectionEvent(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     CAPTURED_AT_S_FIELD_NUMBER: _builtins.int
-    DROPPED_FIELD_NUMBER: _builtins.int
+    FRAME_FIELD_NUMBER: _builtins.int
     reason: _tracking_pb2.HoldReason.ValueType
     detail: _builtins.str
     captured_at_s: _builtins.float
-    dropped: _builtins.int
+    @_builtins.property
+    def frame(self) -> Global___FrameEvent:
+        """If the tracker was given the frame, its pixels come just before, on the topic /frames."""
+
     def __init__(
         self,
         *,
         reason: _tracking_pb2.HoldReason.ValueType = ...,
         detail: _builtins.str = ...,
         captured_at_s: _builtins.float | None = ...,
-        dropped: _builtins.int = ...,
+        frame: Global___FrameEvent | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_captured_at_s", b"_captured_at_s", "captured_at_s", b"captured_at_s"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_captured_at_s", b"_captured_at_s", "captured_at_s", b"captured_at_s", "frame", b"frame"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_captured_at_s", b"_captured_at_s", "captured_at_s", b"captured_at_s", "detail", b"detail", "dropped", b"dropped", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_captured_at_s", b"_captured_at_s", "captured_at_s", b"captured_at_s", "detail", b"detail", "frame", b"frame", "reason", b"reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__captured_at_s: _TypeAlias = _typing.Literal["captured_at_s"]  # noqa: Y015
     _WhichOneofArgType__captured_at_s: _TypeAlias = _typing.Literal["_captured_at_s", b"_captured_at_s"]  # noqa: Y015

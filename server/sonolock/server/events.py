@@ -39,7 +39,8 @@ def reject(session: Session, event: Event) -> Result:
     rejection = event.rejection
     reason = REASONS.member.get(rejection.reason, HoldReason.BAD_FRAME)
     captured_at_s = rejection.captured_at_s if rejection.HasField("captured_at_s") else None
-    return session.reject(reason, rejection.detail, event.at_s, captured_at_s, rejection.dropped)
+    dropped = rejection.frame.dropped
+    return session.reject(reason, rejection.detail, event.at_s, captured_at_s, dropped)
 
 
 def edit(session: Session, event: Event, frame: Frame | None) -> Work[SeedReport | None]:

@@ -204,7 +204,7 @@ class HostedSession:
             reason=REASONS.number[reason],
             detail=detail,
             captured_at_s=incoming.frame.captured_at_s if incoming and incoming.frame else None,
-            dropped=attempt.event.frame.dropped,
+            frame=attempt.event.frame,
         )
         event = Event(at_s=time.monotonic(), rejection=rejection)
         self._publish(event, events.reject(self.session, event), incoming)
@@ -303,7 +303,7 @@ class HostedSession:
             self._feeder.outbox.put(outgoing)
         for watcher in self.watchers:
             watcher.outbox.put(outgoing)
-        frame = answers.frame if answers and event.HasField("frame") else None
+        frame = answers.frame if answers and not answers.fault else None
         self._archive.step(event, frame, outgoing.result)
         self._set_timer()
         self._loop.call_soon(self._observe, result)  # after the writers have had their turn

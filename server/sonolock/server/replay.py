@@ -1,0 +1,84 @@
+"""Runs a recording's events through a new session, and compares the results."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+
+from sonolock.core.errors import SonolockError
+from sonolock.core.result import Result
+from sonolock.landmark.engine import Engine
+from sonolock.landmark.tracker import LandmarkTracker
+from sonolock.server import events
+from sonolock.server.recording import Recording, Step
+from sonolock.session.session import Session
+from sonolock.wire.results import encode_result
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One recorded step, and each way in which the replay differs from it."""
+
+    step: Step
+    differences: tuple[str, ...]
+
+
+def replay(recording: Recording, engine: Engine) -> Iterator[Comparison]:
+    """Yield every step. Results are compared bit for bit, times and masks included."""
+    session = events.open_session(recording.header, LandmarkTracker(engine))
+    try:
+        for step in recording.steps():
+            try:
+                differences = _compare(step.result, _apply(session, step, engine))
+            except SonolockError as error:
+                differences = () if step.event.refusal else (f"refused in the replay: {error}",)
+            yield Comparison(step, differences)
+    finally:
+        session.close(recording.header.opened_at_s)
+
+
+def _apply(session: Session, step: Step, engine: Engine) -> Result | None:
+    event, frame = step.event, step.frame
+    match event.WhichOneof("kind"):
+        case "frame" if frame:
+            measured = engine.run(events.measure(session, event.frame, frame))
+            return session.conclude(measured, event.at_s)
+        case "rejection":
+            if frame:
+                with suppress(Exception):  # as it failed on the server, leaving the same state
+                    engine.run(events.measure(session, event.rejection.frame, frame))
+            return events.reject(session, event)
+        case "tick":
+            return session.tick(event.at_s)
+        case "close":
+            return session.close(event.at_s, event.close)
+        case kind if not event.refusal or kind == "restore":  # which can fail half way
+            engine.run(events.edit(session, event, frame))
+    return None
+
+
+def _compare(recorded: Result | None, replayed: Result | None) -> tuple[str, ...]:
+    messages = [encode_result(result or Result()) for result in (recorded, replayed)]
+    if messages[0].SerializeToString() == messages[1].SerializeToString():
+        return ()
+    then, now = (
+        dict(_leaves("", MessageToDict(message, True, preserving_proto_field_name=True)))
+        for message in messages
+    )
+    return tuple(
+        f"{path} was {then.get(path)!s:.60}, is {now.get(path)!s:.60}"
+        for path in then | now
+        if then.get(path) != now.get(path)
+    ) or ("the sign of a zero",)
+
+
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if path == "landmarks":
+        value = {landmark["name"]: landmark for landmark in value}
+    if isinstance(value, dict):
+        for name, child in value.items():
+            yield from _leaves(f"{path}.{name}" if path else name, child)
+    else:
+        yield path, value

@@ -1,0 +1,158 @@
+"""`sonolock demo`: a phantom, the SDK and a real server, with the truth to compare against."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from sonolock.cli.local_server import LocalServer
+from sonolock.client import Client, Result, Session, State, Window
+from sonolock.core.errors import PreconditionError
+from sonolock.core.frame import Floats, Frame
+from sonolock.core.state import TARGET_NAME
+
+WINDOW_MM = 4.0
+AGREEMENT_MM = 6.0  # the liver deforms, and the landmarks are far apart
+HORIZON_S = 0.1
+SET_UP_SHARE = 0.3  # of the run: then the mean position so far becomes the reference
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A phantom as the demo needs it. `at` gives a frame and the visible landmarks' truth in mm."""
+
+    title: str
+    fps: float
+    axes: int
+    at: Callable[[float], tuple[Frame, dict[str, Floats]]]
+    seed: Callable[[Session], object]
+
+
+@dataclass
+class Tally:
+    """What the summary is made from."""
+
+    errors_mm: list[float] = field(default_factory=list)
+    latencies_s: list[float] = field(default_factory=list)
+    visible: int = 0
+
+
+def command(
+    seconds: Annotated[float, typer.Option(min=1, max=86400, help="How long to run.")] = 12,
+    volumes: Annotated[bool, typer.Option("--volumes", help="Track a 3D target.")] = False,
+) -> None:
+    """Track the built-in phantom through a real server, and print the error and the latency."""
+    lifts_s = ((0.7 * seconds, 0.7 * seconds + min(1.0, seconds / 10)),)
+    with LocalServer() as server, Client(server.address) as client:
+        info = client.info()
+        print(f"Server on {server.address}: {info.preset} preset, {info.runtime}, {info.device}")
+        scene = _volume_scene(lifts_s) if volumes else _liver_scene(lifts_s)
+        print(f"{scene.title}; the probe is lifted at {lifts_s[0][0]:.1f} s")
+        window = Window((-WINDOW_MM,) * scene.axes, (WINDOW_MM,) * scene.axes)
+        with client.session(
+            frame_period_s=1 / scene.fps,
+            max_age_s=5 / scene.fps,
+            horizon_s=HORIZON_S,
+            window=window,
+            agreement_mm=AGREEMENT_MM,
+        ) as session:
+            scene.seed(session)
+            _summarise(_stream(scene, session, seconds), session)
+
+
+def _liver_scene(lifts_s: tuple[tuple[float, float], ...]) -> Scene:
+    from sonolock.phantom.liver import Phantom, PhantomSettings
+
+    settings = PhantomSettings(lifts_s=lifts_s)
+    phantom = Phantom(settings)
+    first = phantom.at(0)
+    points_px = {f"vessel-{n}": tuple(point) for n, point in enumerate(first.truth_px, 1)}
+
+    def at(time_s: float) -> tuple[Frame, dict[str, Floats]]:
+        shot = phantom.at(time_s)
+        rows = zip(points_px, shot.frame.geometry.to_mm(shot.truth_px), shot.hidden, strict=True)
+        return shot.frame, {name: truth_mm for name, truth_mm, hidden in rows if not hidden}
+
+    def seed(session: Session) -> None:
+        frame = Frame(first.frame.pixels, first.frame.geometry, time.monotonic())
+        session.init_landmarks(frame, points_px)
+
+    title = f"{len(points_px)} vessels in a breathing liver at {settings.fps:g} Hz"
+    return Scene(title, settings.fps, 2, at, seed)
+
+
+def _volume_scene(lifts_s: tuple[tuple[float, float], ...]) -> Scene:
+    from sonolock.phantom.volume import VolumePhantom, VolumePhantomSettings
+
+    print("Building the target's feature library (the first run also compiles its kernels)")
+    from sonolock.volume.build import build_library
+    from sonolock.volume.views import Example
+
+    settings = VolumePhantomSettings(lifts_s=lifts_s)
+    phantom = VolumePhantom(settings)
+    first = phantom.at(0)
+    library, _ = build_library([Example(first.frame, first.mask)])
+
+    def at(time_s: float) -> tuple[Frame, dict[str, Floats]]:
+        shot = phantom.at(time_s)
+        return shot.frame, {} if shot.hidden else {TARGET_NAME: shot.centre_mm}
+
+    title = f"A deforming target in volumes at {settings.fps:g} Hz"
+    return Scene(title, settings.fps, 3, at, lambda s: s.init_target(library.to_bytes()))
+
+
+def _paced(scene: Scene, seconds: float) -> Iterator[tuple[float, Frame, dict[str, Floats]]]:
+    started_s = time.monotonic()
+    for index in range(math.ceil(seconds * scene.fps)):
+        time_s = index / scene.fps
+        frame, truth_mm = scene.at(time_s)
+        time.sleep(max(0.0, started_s + time_s - time.monotonic()))
+        yield time_s, frame, truth_mm
+
+
+def _stream(scene: Scene, session: Session, seconds: float) -> Tally:
+    tally, armed, shown = Tally(), False, None
+    for time_s, frame, truth_mm in _paced(scene, seconds):
+        captured_at_s = time.monotonic()
+        result = session.track(frame, captured_at_s=captured_at_s)
+        tally.latencies_s.append(time.monotonic() - captured_at_s)
+        tally.visible += len(truth_mm)
+        for name, true_mm in truth_mm.items():
+            seen = result[name]
+            if seen.state is State.TRACKING and seen.position_mm:
+                tally.errors_mm.append(math.dist(seen.position_mm, true_mm))
+        if result.reasons != shown:
+            shown = result.reasons
+            print(f"{time_s:6.2f} s  {_gate(result)}", flush=True)
+        if not armed and time_s >= SET_UP_SHARE * seconds:
+            armed = _arm(session, min(time_s, 10))
+    return tally
+
+
+def _arm(session: Session, mean_of_s: float) -> bool:
+    try:
+        session.arm(session.zero_here(mean_of_s).revision)
+    except PreconditionError:
+        return False  # a landmark was not tracked; the next frame tries again
+    print(f"          zeroed and armed, with a window of +/-{WINDOW_MM:g} mm")
+    return True
+
+
+def _gate(result: Result) -> str:
+    return "BEAM ON" if result.beam_on else f"hold: {', '.join(result.reasons)}"
+
+
+def _summarise(tally: Tally, session: Session) -> None:
+    if not tally.errors_mm:
+        raise PreconditionError("nothing was tracked in time: is this computer overloaded?")
+    info, errors_mm = session.info(), tally.errors_mm
+    median_ms, p99_ms = np.percentile(tally.latencies_s, (50, 99)) * 1e3
+    print(f"Error    mean {np.mean(errors_mm):.2f} mm, p95 {np.percentile(errors_mm, 95):.2f} mm")
+    print(f"Latency  median {median_ms:.1f} ms, p99 {p99_ms:.1f} ms (round trip through the SDK)")
+    print(f"Tracked  {len(errors_mm) / tally.visible:.1%} of visible positions")
+    print(f"Frames   {info.frames_received} sent, {info.frames_dropped} dropped")
+    print(f"Beam on  {info.beam_on_s:.1f} s of {info.armed_s:.1f} s armed")
