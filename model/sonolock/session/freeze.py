@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from sonolock.core.frame import Frame
-from sonolock.core.observation import Observation
+from sonolock.core.observation import Observation, State
 
 # Small enough to leave out a clock or an ECG that runs on beside a frozen image.
 HALF_WIDTH_PX = {2: 16, 3: 6}
@@ -16,11 +16,11 @@ class FreezeWatch:
         self._patches: dict[str, tuple[tuple[slice, ...], bytes, float]] = {}
 
     def lasted_s(self, frame: Frame, seen: Mapping[str, Observation]) -> float:
-        """Return the longest time for which any landmark's surroundings have stayed the same."""
+        """Return the longest time for which a tracked landmark's pixels have stayed the same."""
         now_s, half = frame.captured_at_s, HALF_WIDTH_PX[frame.geometry.ndim]
         before, self._patches = self._patches, {}
         for name, observation in seen.items():
-            if observation.position_px is None:
+            if observation.state is not State.TRACKING or observation.position_px is None:
                 continue
             patch = before.get(name)
             if patch is None or frame.pixels[patch[0]].tobytes() != patch[1]:

@@ -10,6 +10,7 @@ from sonolock.core.result import HoldReason
 STEP_AFTER_FRAMES = 5  # this many odd stamps that agree with each other are a new clock
 DRIFT = 200e-6  # the most by which two clocks' rates are taken to differ
 MIN_LEAP_S = 0.1
+OPENING_S = 1.0  # how much later than the rest a new stream's first frames may arrive
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,7 @@ class Timeline:
         self._transits_s: deque[float] = deque(maxlen=3)
         self._odd: list[tuple[float, float]] = []  # captured, transit
         self._new_feeder = True
+        self._accepted = 0
 
     def restart(self) -> None:
         """Accept whichever clock the next frame is on."""
@@ -56,10 +58,10 @@ class Timeline:
         transit_s = arrival.received_at_s - captured_at_s - age_s
         stepped = False
         if self._last and not self._new_feeder:
-            fault = None
+            fault, opening_s = None, OPENING_S * (self._accepted < STEP_AFTER_FRAMES)
             if captured_at_s <= self._last[0]:
                 fault = HoldReason.TIME_WENT_BACK
-            elif transit_s < self._floor_s - leap_s:
+            elif transit_s < self._floor_s - leap_s - opening_s:
                 fault = HoldReason.TIME_LEAPT_AHEAD
             if fault and not self._confirms_step(captured_at_s, transit_s, leap_s):
                 return Timing(fault)
@@ -70,8 +72,9 @@ class Timeline:
                 elapsed_s = max(arrival.received_at_s - self._last[1], period_s)
                 self.shift_s += self._last[0] + elapsed_s - captured_at_s
             self._transits_s.clear()
-            self._floor_s, self._new_feeder = math.inf, False
+            self._floor_s, self._new_feeder, self._accepted = math.inf, False, 0
         self._odd.clear()
+        self._accepted += 1
         self._last = captured_at_s, arrival.received_at_s
         self._transits_s.append(transit_s)
         self._floor_s = min(self._floor_s, max(self._transits_s))

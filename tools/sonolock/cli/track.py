@@ -75,12 +75,11 @@ def command(
             raise InvalidInputError("nothing was tracked: choose a point with --landmark X,Y")
         return
     _check_outputs(outputs, [path, library, weights])
-    if library:
-        _check_preset(library, preset)
-    if (server or library) and (weights or runtime or device or (preset and not library)):
+    engine_options = weights, runtime, device
+    options.check_tracker_options(len(source.info.size_px), library, preset, engine_options)
+    if server and (any(engine_options) or (preset and not library)):
         raise InvalidInputError(
-            "--preset, --weights, --runtime and --device choose the 2D tracker of this process; "
-            + ("give them to `sonolock serve`" if server else "a library needs none of them")
+            "with --server, give --preset, --weights, --runtime and --device to `sonolock serve`"
         )
 
     frames = source.frames(start)
@@ -135,10 +134,8 @@ def _check_input(
         raise InvalidInputError(
             f"{source.path} holds volumes: give --library, from `sonolock library build`"
         )
-    if len(source.info.size_px) == 2 and (library or masks_out):
-        raise InvalidInputError(
-            f"{source.path} holds 2D frames, and --library and --masks-out are for volumes"
-        )
+    if len(source.info.size_px) == 2 and masks_out:
+        raise InvalidInputError(f"--masks-out is for volumes, and {source.path} holds 2D frames")
     if start in source.info.invalid_frames and not library:
         raise InvalidInputError(f"frame {start} is marked invalid; choose another with --start")
 
@@ -151,13 +148,6 @@ def _check_outputs(outputs: list[Path], inputs: list[Path | None]) -> None:
         if output.resolve() in taken:
             raise InvalidInputError(f"{output} is also an input or another output; rename it")
         taken.add(output.resolve())
-
-
-def _check_preset(library: Path, preset: str | None) -> None:
-    from sonolock.volume.library import Library
-
-    if preset and preset != (built := Library.load(library).preset):
-        raise InvalidInputError(f"{library} was built with the {built} preset, not {preset}")
 
 
 def _open_sinks(

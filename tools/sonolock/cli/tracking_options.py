@@ -32,7 +32,7 @@ DeviceOption = Annotated[str | None, _tracker("cpu|cuda|auto", "cpu by default."
 def parse_numbers(text: str, option: str, form: str, counts: tuple[int, ...]) -> Vector:
     """Read numbers separated by commas."""
     try:
-        values = tuple(map(float, text.split(",")))
+        values = tuple(map(float, text.strip("()[] ").split(",")))
     except ValueError:
         values = ()
     if len(values) not in counts or not all(map(math.isfinite, values)):
@@ -52,3 +52,18 @@ def open_engine(
     from sonolock.landmark.engine import Engine, EngineSettings
 
     return Engine(EngineSettings(preset or "fast", weights, runtime or "onnx", device or "cpu"))
+
+
+def check_tracker_options(
+    ndim: int, library: Path | None, preset: str | None, engine_options: tuple[object, ...]
+) -> None:
+    """Refuse options that would have no effect on this kind of input."""
+    if ndim == 2 and library:
+        raise InvalidInputError("--library is for volumes, and this input holds 2D frames")
+    if ndim == 3 and any(engine_options):
+        raise InvalidInputError("--weights, --runtime and --device are for 2D frames, not volumes")
+    if library and preset:
+        from sonolock.volume.library import Library
+
+        if preset != (built := Library.load(library).preset):
+            raise InvalidInputError(f"{library} was built with the {built} preset, not {preset}")

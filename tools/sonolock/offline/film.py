@@ -76,7 +76,9 @@ class _Painter:
             if target.position_px:
                 self._slice = min(max(round(target.position_px[2]), 0), len(grey) - 1)
             grey = grey[self._slice]
-        picture = np.asarray(cv2.cvtColor(cv2.resize(grey, self.size_px), cv2.COLOR_GRAY2RGB))
+        picture = np.asarray(
+            cv2.cvtColor(cv2.resize(grey, self.size_px), cv2.COLOR_GRAY2RGB), np.uint8
+        )
         _write(picture, f"frame {number}  {frame.captured_at_s:.2f} s", (8, 18), (255, 255, 255))
         for line, (name, seen) in enumerate(result.landmarks.items(), 2):
             colour, trail = COLOURS[seen.state], self._trails[name]

@@ -45,9 +45,10 @@ def _draw(tracks: Mapping[str, Floats], ndim: int) -> Figure:
     for index, rows in enumerate(tracks.values()):
         times_s, bounds_mm, positions_mm, colour = rows[:, 0], rows[:, 1], rows[:, 2:], f"C{index}"
         found, vouched = np.isfinite(positions_mm[:, 0]), np.isfinite(bounds_mm)
-        for panel, mm in zip(panels, (positions_mm - positions_mm[found.argmax()]).T, strict=True):
-            panel.plot(times_s, np.where(vouched, mm, np.nan), color=colour, linewidth=1)
-            panel.plot(times_s[~vouched], mm[~vouched], ".", color=colour, markersize=3)
+        for panel, mm in zip(
+            panels, (positions_mm - positions_mm[vouched.argmax()]).T, strict=True
+        ):
+            panel.plot(times_s, np.where(vouched, mm, np.nan), ".-", color=colour, lw=1, ms=2)
             panel.fill_between(times_s, mm - bounds_mm, mm + bounds_mm, fc=colour, alpha=0.2)
         for where, shade in ((vouched, colour), (found & ~vouched, "0.75"), (~found, "black")):
             level = np.full(where.sum(), index)
@@ -55,7 +56,7 @@ def _draw(tracks: Mapping[str, Floats], ndim: int) -> Figure:
     for panel, axis in zip(panels, "xyz", strict=False):
         panel.set_ylabel(f"{axis} from the start (mm)")
         panel.grid(alpha=0.3)
-    panels[0].set_title("Displacement, with its 95% error bound", loc="left")
+    panels[0].set_title("Displacement while tracking, with its 95% error bound", loc="left")
     strip.set_title("State: colour is tracking, grey uncertain, black lost", loc="left", size=9)
     strip.set_yticks(range(len(tracks)), list(tracks), parse_math=False)
     strip.set(xlabel="Time (s)", ylim=(len(tracks) - 0.4, -0.6))

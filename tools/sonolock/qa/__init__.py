@@ -1,0 +1,1 @@
+"""Quality assurance: scoring the tracker on annotated sequences, and commissioning."""
