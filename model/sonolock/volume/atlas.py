@@ -73,7 +73,7 @@ class Atlas:
         """Return the shape, and the coarse and fine templates."""
         kept = [n for n in range(len(self.views)) if n != without]
         contoured = [n for n in kept if n in self._shapes]
-        shape = sum(self._shapes[n] for n in contoured) / np.float32(len(contoured))
+        shape = np.mean([self._shapes[n] for n in contoured], axis=0)
         if shape.max() < 0.5:
             raise InvalidInputError("the masks have too little in common to be of one target")
         templates = []
@@ -117,7 +117,7 @@ class Atlas:
 
 
 def _template(greys: Floats, weights: Floats, grid_mm: Floats, step_mm: float) -> Template:
-    gradients = np.stack(np.gradient(greys, step_mm)[::-1], axis=-1)
+    gradients = np.stack([np.gradient(greys, step_mm, axis=axis) for axis in (2, 1, 0)], axis=-1)
     used = (weights > 0.05) & np.isfinite(greys) & np.isfinite(gradients).all(axis=-1)
     if used.sum() < 0.3 * (weights > 0.05).sum():
         raise InvalidInputError("the target lies outside the scanned fan, or too near its edge")

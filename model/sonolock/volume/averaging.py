@@ -1,5 +1,7 @@
 """The paper's estimate: the average of the mean target volumes of all recognised features."""
 
+import math
+
 import numpy as np
 
 from sonolock.core.frame import Floats, Frame
@@ -15,6 +17,7 @@ from sonolock.volume.warp import Warp
 MIN_TREES = 5  # that must agree for a feature to count as recognised
 MIN_OVERLAP = 2.5  # volumes that must lie on one another before the estimate is trusted
 MAX_FEATURES = 200
+BOUND_PER_SCATTER = 1.5  # the paper has no error bound; this one grows as its features disagree
 
 
 class Averaging:
@@ -41,7 +44,8 @@ class Averaging:
         step_mm, cubes = library.shapes.step_mm, library.shapes.cubes
         offsets_mm = cube_points(0.6 * cubes.shape[1] * step_mm, step_mm)
         total = np.zeros(offsets_mm.shape[:3], np.float32)
-        for n in np.flatnonzero(gaps_mm[peak] < 2 * library.radius_mm):
+        near = np.flatnonzero(gaps_mm[peak] < 2 * library.radius_mm)
+        for n in near:
             volume = Block.cube(cubes[labels[n]], step_mm)
             total += np.nan_to_num(volume.sample(offsets_mm + centres_mm[peak] - centres_mm[n]))
         if not total.any():
@@ -49,4 +53,6 @@ class Averaging:
         shape = Block.cube(total / total.max(), step_mm)
         centre_mm = centres_mm[peak] + offsets_mm[shape.values >= 0.5].mean(axis=0)
         state = State.TRACKING if total.max() >= 255 * MIN_OVERLAP else State.UNCERTAIN
-        return Estimate(state, centre_mm, library.error_mm, shape, Warp.rigid(centres_mm[peak]))
+        scatter_mm = np.median(np.linalg.norm(centres_mm[near] - centre_mm, axis=1))
+        bound_mm = math.hypot(library.error_mm, BOUND_PER_SCATTER * scatter_mm)
+        return Estimate(state, centre_mm, bound_mm, shape, Warp.rigid(centres_mm[peak]))

@@ -31,14 +31,14 @@ class Block:
         return np.asarray(np.linalg.norm(self.axes_mm, axis=0))
 
     def to_mm(self, indices: ArrayLike) -> Floats:
-        return np.asarray(np.einsum("...j,ij->...i", indices, self.axes_mm) + self.origin_mm)
+        steps = np.asarray(indices, np.float64)
+        return np.asarray(np.einsum("...j,ij->...i", steps, self.axes_mm) + self.origin_mm)
 
     def sample(self, points_mm: ArrayLike) -> Singles:
         """Interpolate at points (..., 3). The result is NaN off the grid."""
         points = np.asarray(points_mm, np.float64)
-        values = _trilinear(
-            self.values, np.linalg.inv(self.axes_mm), self.origin_mm, points.reshape(-1, 3)
-        )
+        to_index = np.asarray(np.linalg.inv(self.axes_mm), np.float64)
+        values = _trilinear(self.values, to_index, self.origin_mm, points.reshape(-1, 3))
         return values.reshape(points.shape[:-1])
 
     def blurred(self, sigma_mm: ArrayLike) -> "Block":
@@ -46,9 +46,10 @@ class Block:
         values = self.values
         for axis, sigma in enumerate(np.asarray(sigma_mm) / self.spacing_mm):
             if radius := _radius(sigma):
-                weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
+                weights = np.exp(-0.5 * (np.arange(radius + 1) / sigma) ** 2)
+                weights /= 2 * weights.sum() - 1
                 stride = math.prod(values.shape[3 - axis :])
-                flat = _convolve(values.ravel(), stride, (weights / weights.sum()).astype("f4"))
+                flat = _convolve(values.ravel(), stride, weights.astype(np.float32))
                 values = flat.reshape(values.shape)
                 # Filtering the flat array wraps round at the edges.
                 edges = values.swapaxes(0, 2 - axis)
@@ -56,10 +57,15 @@ class Block:
         return Block(values, self.axes_mm, self.origin_mm)
 
 
+def box_indices(low: Ints, high: Ints) -> Ints:
+    """Return x, y, z of each voxel from `low` up to `high`, in an array indexed [z, y, x]."""
+    return np.asarray(np.indices((high - low).tolist()).T + low, order="C")
+
+
 def cube_points(half_mm: float, step_mm: float) -> Floats:
     """Return the points (n, n, n, 3) of the smallest `Block.cube` that reaches `half_mm`."""
     count = math.ceil(half_mm / step_mm)
-    return (np.moveaxis(np.indices((2 * count + 1,) * 3)[::-1], 0, -1) - count) * step_mm
+    return np.asarray(box_indices(np.full(3, -count), np.full(3, count + 1)) * step_mm, np.float64)
 
 
 def bounds_px(geometry: Geometry, centre_mm: Floats, half_mm: float) -> tuple[Ints, Ints]:
@@ -84,7 +90,7 @@ def cut(
     """
     geometry = frame.geometry
     spacing_mm, size = np.array(geometry.spacing_mm), np.array(geometry.size_px)
-    factors = np.clip(np.floor(step_mm / spacing_mm + 0.6), 1, size).astype(np.int64)
+    factors = np.maximum(np.floor(step_mm / spacing_mm + 0.6), 1).astype(np.int64)
     low, high = (0 * size, size) if centre_mm is None else bounds_px(geometry, centre_mm, half_mm)
     # Averaging has done part of the smoothing already.
     rest_mm = np.sqrt(np.maximum(sigma_mm**2 - (factors**2 - 1) * spacing_mm**2 / 12, 0))
@@ -128,6 +134,11 @@ def _average(pixels: Pixels, first: Ints, factors: Ints, out: Singles) -> None:
             while right > left and row[right] == 0:
                 right -= 1
             cells = out[k, j]
+            if across == 1 and left <= first[0] and first[0] + len(cells) <= right + 1:
+                inner = row[first[0] :]  # the common case, in a form that vectorises
+                for i in range(len(cells)):
+                    cells[i] = np.float32(inner[i]) * scale
+                continue
             for i in range(len(cells)):
                 start = (first[0] + i) * across
                 total = 0
@@ -146,15 +157,19 @@ def _average(pixels: Pixels, first: Ints, factors: Ints, out: Singles) -> None:
 
 @kernel("f4[::1](f4[::1], i8, f4[::1])")
 def _convolve(values: Singles, stride: int, weights: Singles) -> Singles:
-    out = np.zeros(len(values), np.float32)
-    reach = len(weights) // 2 * stride
+    """Filter with symmetric weights, given from the middle outwards. The ends are left unset."""
+    out = np.empty(len(values), np.float32)
+    reach = (len(weights) - 1) * stride
     end = len(values) - reach
-    for start in range(reach, end, 2048):  # a piece that stays in the cache
-        piece = out[start : min(start + 2048, end)]
-        for tap in range(len(weights)):
-            source, weight = values[start - reach + tap * stride :], weights[tap]
+    for start in range(reach, end, 1024):  # a piece that stays in the cache
+        piece, middle, weight = out[start : min(start + 1024, end)], values[start:], weights[0]
+        for i in range(len(piece)):
+            piece[i] = weight * middle[i]
+        for tap in range(1, len(weights)):
+            before, after = values[start - tap * stride :], values[start + tap * stride :]
+            weight = weights[tap]
             for i in range(len(piece)):
-                piece[i] += weight * source[i]
+                piece[i] += weight * (before[i] + after[i])
     return out
 
 

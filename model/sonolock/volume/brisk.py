@@ -105,9 +105,9 @@ def nearest(queries: Descriptors, known: Descriptors) -> Ints:
     """Return for each query the index of the nearest known descriptor, and its distance."""
     out = np.empty((len(queries), 2), np.int64)
     for n in range(len(queries)):
-        best, least = 0, 64 * WORDS + 1
+        best, least = 0, np.int64(64 * WORDS + 1)
         for m in range(len(known)):
-            distance = 0
+            distance = np.int64(0)
             for word in range(WORDS):
                 # The compiler turns this into the processor's own bit count.
                 v = queries[n, word] ^ known[m, word]

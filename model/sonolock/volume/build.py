@@ -25,7 +25,9 @@ MAX_EXAMPLES = 200
 ENOUGH_VIEWS = 16  # with fewer contours, uncontoured volumes make up the number
 MAX_TRIALS = 24
 LOWEST_CONTEXT = 0.2  # wrong places reach about 0.1, and the target on another day 0.3 to 0.7
-UNTESTED_ERROR_MM = 5.0  # the paper preset's bound when no volume could be left out
+# The paper preset's bound when no volume could be left out, and its least: the volumes of one
+# day share their speckle, which flatters the trials.
+UNTESTED_ERROR_MM, LEAST_ERROR_MM = 5.0, 1.5
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ def _error_mm(report: Report, dense: bool) -> float:
         return 0.0 if dense else UNTESTED_ERROR_MM
     rms_mm = float(np.sqrt(np.mean(errors_mm**2)))
     # A dense fit measures its own noise. What it cannot see is how far the mean contour is off.
-    return 1.6 * rms_mm / report.contoured**0.5 if dense else 2.5 * rms_mm
+    return 1.6 * rms_mm / report.contoured**0.5 if dense else max(2.5 * rms_mm, LEAST_ERROR_MM)
 
 
 class _Builder:

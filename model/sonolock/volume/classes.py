@@ -94,7 +94,7 @@ def _choose_fast_threshold(views: Sequence[View], preset: Preset, radius_mm: flo
     for view in views[:: 1 + len(views) // 8]:
         scene = Scene(view.frame, preset, view.warp.shift_mm, radius_mm)
         contrasts = scene.keypoints(LOWEST_THRESHOLD)[1][:KEYPOINTS_PER_VIEW]
-        typical.append(np.median(contrasts) if len(contrasts) else 0)
+        typical.append(float(np.median(contrasts)) if len(contrasts) else 0.0)
     return max(0.35 * float(np.median(typical)), LOWEST_THRESHOLD)
 
 

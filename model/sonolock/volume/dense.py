@@ -19,7 +19,7 @@ STRAIN_SD = 0.08  # what breathing does to soft tissue
 BEND_SD_PER_MM = 0.003
 OUTLIER_SDS = 2.5
 MAX_STEPS = 12
-SETTLED_MM = 0.01
+SETTLED_STEPS = 0.015  # of the template's grid
 
 
 def sharp_block(frame: Frame, centre_mm: Floats, half_mm: float) -> Block:
@@ -57,6 +57,7 @@ class Aligner:
         self._core = self._weights > 0.85  # weights fall with distance from the target
         self._gradients = np.ascontiguousarray(template.gradients.T, np.float64)
         self._shading = np.vstack([self._terms[:4], template.greys])
+        self._settled_mm = SETTLED_STEPS * template.step_mm
         self._redundancy = max(SPECKLE_MM3 / template.step_mm**3, 1)
         jacobian = (self._gradients[:, None] * self._terms).reshape(3 * TERMS, -1)
         # What a change of brightness could also explain says nothing about the warp.
@@ -93,7 +94,7 @@ class Aligner:
             warp = Warp(warp.coefficients - warp.linear @ step)
             if not warp.strain < 0.7:
                 return Fit(Warp.rigid(warp.shift_mm))
-            if np.abs(step[:, :4] * (1, 5, 5, 5)).max() < SETTLED_MM:
+            if np.abs(step[:, :4] * (1, 5, 5, 5)).max() < self._settled_mm:
                 break
         sd_mm = np.sqrt(noise * np.diag(np.linalg.inv(hessian))[::TERMS].sum())
         core = squares[self._core & ~missing]
@@ -105,7 +106,9 @@ class Aligner:
         """Fit the template's brightness to the greys. Return its gain, and what is left."""
         gram = _products(self._shading, self._shading, weights) + 1e-6 * np.eye(5)
         fitted = np.linalg.solve(gram, _products(self._shading, greys[None], weights))
-        return float(fitted[4, 0]), greys - combine(fitted.T, self._shading)[0]
+        return float(fitted[4, 0]), greys - combine(
+            np.asarray(fitted.T, np.float64), self._shading
+        )[0]
 
     def _correlation(self, greys: Floats, weights: Floats) -> float:
         """Correlate template and greys, with the mean and slope of each taken out."""

@@ -67,9 +67,10 @@ def _peaks(scores: Singles) -> Singles:
     peaks, count = np.empty(((depth // 2) * (height // 2) * (width // 2), 4), np.float32), 0
     for z in range(1, depth - 1):
         for y in range(1, height - 1):
+            row = scores[z, y]
             for x in range(1, width - 1):
-                score = scores[z, y, x]
-                if score == 0:
+                score = row[x]
+                if (score == 0) | (score < row[x - 1]) | (score < row[x + 1]):
                     continue
                 mass = along_x = along_y = along_z = 0.0
                 for n in range(27):

@@ -1,5 +1,7 @@
 """The random forest that names a descriptor's class. scikit-learn fits it; a kernel runs it."""
 
+import warnings
+
 import numpy as np
 
 from sonolock.volume.arrays import Descriptors, Ints
@@ -15,7 +17,9 @@ def fit(descriptors: Descriptors, labels: Ints) -> Forest:
     from sklearn.ensemble import RandomForestClassifier
 
     fitted = RandomForestClassifier(TREES, max_depth=MAX_DEPTH, random_state=0)
-    fitted.fit(unpack(descriptors), labels)
+    with warnings.catch_warnings():  # a class may well have a single member
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        fitted.fit(unpack(descriptors), labels)
     trees = [estimator.tree_ for estimator in fitted.estimators_]
     roots = np.cumsum([0] + [tree.node_count for tree in trees[:-1]])
     bits, children, classes = [], [], []

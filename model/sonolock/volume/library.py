@@ -95,14 +95,17 @@ class Library:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        _check_size(len(data))
+        if len(data) > MAX_BYTES:
+            raise LimitError(f"a library is at most {MAX_BYTES >> 20} MiB, and this is larger")
         try:
             arrays = safetensors.numpy.load(bytes(data))
         except (SafetensorError, KeyError, ValueError) as error:
             raise _damaged("it is cut short, or is another kind of file") from error
         preset = _check(arrays)
         # Copies are aligned and writable, as the kernels' signatures require.
-        values = {name: a.copy() if a.ndim else a.item() for name, a in arrays.items()}
+        values: dict[str, Any] = {
+            name: a.copy() if a.ndim else a.item() for name, a in arrays.items()
+        }
 
         def part(kind: Any, prefix: str, **given: Any) -> Any:
             names = (field.name for field in fields(kind) if field.name not in given)
@@ -194,11 +197,6 @@ def _digest(arrays: _Arrays) -> Bytes:
     for name in sorted(arrays.keys() - {"sha256"}):
         digest.update(f"{name}{arrays[name].shape}".encode() + arrays[name].tobytes())
     return np.frombuffer(digest.digest(), np.uint8)
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BYTES:
-        raise LimitError(f"a library is at most {MAX_BYTES >> 20} MiB, and this file is larger")
 
 
 def _check(arrays: _Arrays) -> str:

@@ -19,14 +19,16 @@ from sonolock.volume.warp import Warp
 
 COARSE_FITS, FINE_FITS = 6, 3  # in one search, at most
 MIN_CORRELATION = 0.4  # of the coarse fit
-MIN_VOTES = 3
+# Layered tissue correlates well at many wrong places, and a few features agree by chance at
+# many others, but seldom both. So the poorer the correlation, the more votes a place needs.
+MIN_VOTES, VOTES_PER_LOST_CORRELATION = 3, 25
 MIN_SEEN = 0.6
 MAX_MISFIT = 2.0
 MAX_STRAIN = 0.45
 MAX_DISAGREEMENT_MM = 3.0  # between the coarse and the fine fit
 MAX_RIVAL_SHARE = 0.6  # of the best candidate's context
 GUESS_SHARE = 0.75  # of the least trusted context, down to which there is still a best guess
-MAX_BOUND_MM = 2.0
+LEAST_BOUND_MM, MAX_BOUND_MM = 0.1, 2.0
 # Calibrated on the phantom: `python -m benchmarks.volumes_accuracy`.
 BOUND_PER_SD, BOUND_PER_DISAGREEMENT = 1.25, 0.2
 
@@ -37,6 +39,7 @@ class Candidate:
 
     coarse: Fit
     fine: Fit
+    votes: int
 
     @property
     def disagreement_mm(self) -> float:
@@ -70,40 +73,28 @@ class Refining:
             BOUND_PER_SD * best.fine.sd_mm,
             BOUND_PER_DISAGREEMENT * best.disagreement_mm,
             library.error_mm,
+            LEAST_BOUND_MM,
         )
-        votes = len(np.unique(matches.found_mm[matches.agreeing(warp)], axis=0))
-        trusted = votes >= MIN_VOTES and bound_mm <= MAX_BOUND_MM and self._is_sound(candidates)
-        self.debug = (
-            votes,
-            len(features.points_mm),
-            best.coarse.correlation,
-            len(candidates),
-            best.fine.context,
-            best.fine.seen,
-            warp.strain,
-            best.disagreement_mm,
-            best.fine.sd_mm,
-            best.coarse.misfit,
-            best.fine.misfit,
-        )
+        trusted = bound_mm <= MAX_BOUND_MM and self._is_sound(candidates)
         if trusted:
-            self.online.learn(features, warp, votes)
+            self.online.learn(features, warp, best.votes)
         state = State.TRACKING if trusted else State.UNCERTAIN
         return Estimate(state, self._centre_mm(warp), bound_mm, self._shape, warp)
 
     def candidates(self, frame: Frame, scene: Scene, matches: Matches) -> list[Candidate]:
         """Refine the well-supported poses. The one whose surroundings match best comes first."""
-        poses = vote(matches, COARSE_FITS)
         fits: list[Fit] = []
-        for warp, votes in poses:
-            if 3 * votes >= poses[0][1] and _is_new(warp, fits):
+        for warp in vote(matches, COARSE_FITS):
+            if _is_new(warp, fits):
                 fit = self._coarse.fit(scene.block, warp)
-                if fit.correlation >= MIN_CORRELATION and _is_new(fit.warp, fits):
+                supported = 2 * matches.votes_for(fit.warp) >= _votes_needed(fit)
+                if supported and fit.correlation >= MIN_CORRELATION and _is_new(fit.warp, fits):
                     fits.append(fit)
         candidates = []
         for coarse in sorted(fits, key=lambda fit: -fit.correlation)[:FINE_FITS]:
             block = sharp_block(frame, coarse.warp.shift_mm, self._fine.reach_mm)
-            candidates.append(Candidate(coarse, self._fine.fit(block, coarse.warp)))
+            fine = self._fine.fit(block, coarse.warp)
+            candidates.append(Candidate(coarse, fine, matches.votes_for(fine.warp)))
         return sorted(candidates, key=lambda candidate: -candidate.fine.context)
 
     def _is_sound(self, candidates: list[Candidate]) -> bool:
@@ -111,7 +102,8 @@ class Refining:
         best, fine = candidates[0], candidates[0].fine
         rivals = [other.fine for other in candidates if _is_new(other.fine.warp, [fine])]
         return (
-            fine.context >= self._min_context
+            best.votes >= _votes_needed(best.coarse)
+            and fine.context >= self._min_context
             and all(rival.context < MAX_RIVAL_SHARE * fine.context for rival in rivals)
             and fine.seen >= MIN_SEEN
             and max(best.coarse.misfit, fine.misfit) <= MAX_MISFIT
@@ -136,6 +128,10 @@ def _stand_ins(shape: Block) -> Floats:
     covariance = np.einsum("n,ni,nj->ij", weights, offsets_mm, offsets_mm) / weights.sum()
     arms_mm = np.linalg.cholesky(3 * covariance + 1e-6 * np.eye(3)).T
     return np.concatenate([mean_mm + arms_mm, mean_mm - arms_mm])
+
+
+def _votes_needed(coarse: Fit) -> float:
+    return MIN_VOTES + VOTES_PER_LOST_CORRELATION * (1 - coarse.correlation)
 
 
 def _is_new(warp: Warp, fits: list[Fit]) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from sonolock.core.errors import InvalidInputError, LimitError
 from sonolock.core.frame import Floats, Frame, Geometry, Vector
 from sonolock.core.observation import Mask
-from sonolock.volume.block import Block, bounds_px
+from sonolock.volume.block import Block, bounds_px, box_indices
 from sonolock.volume.estimate import tight_mask
 from sonolock.volume.features import reach_mm
 from sonolock.volume.library import MAX_RADIUS_MM
@@ -54,14 +54,15 @@ def ball(geometry: Geometry, centre_mm: Vector, radius_mm: float) -> Mask:
         )
     _require_volume(geometry)
     if not geometry.contains(tuple(geometry.to_px(centre_mm))):
-        corners_mm = geometry.to_mm([(0, 0, 0), np.subtract(geometry.size_px, 1)]).round(1)
+        corners_mm = geometry.to_mm(np.outer((0, 1), np.subtract(geometry.size_px, 1))).round(1)
         raise InvalidInputError(
             f"the point {centre_mm} mm is outside the volume, which runs from "
             "{} to {} mm".format(*map(tuple, corners_mm.tolist()))
         )
     low, high = bounds_px(geometry, np.array(centre_mm), radius_mm)
-    points_px = np.moveaxis(np.indices((high - low)[::-1])[::-1], 0, -1) + low
-    inside = np.linalg.norm(geometry.to_mm(points_px) - centre_mm, axis=-1) <= radius_mm
+    inside = (
+        np.linalg.norm(geometry.to_mm(box_indices(low, high)) - centre_mm, axis=-1) <= radius_mm
+    )
     if (mask := tight_mask(inside, tuple(low))) is None:
         raise InvalidInputError(f"a ball of {radius_mm:g} mm holds no voxel; give a larger radius")
     return mask

@@ -35,6 +35,10 @@ class Matches:
         misses_mm = np.linalg.norm(warp.apply(self.known_mm) - self.found_mm, axis=1)
         return np.asarray(misses_mm < within_mm)
 
+    def votes_for(self, warp: Warp) -> int:
+        """Count the keypoints that agree, each once however many times it was matched."""
+        return len(np.unique(self.found_mm[self.agreeing(warp)], axis=0))
+
 
 def recognise(classes: Classes, features: Features) -> Matches:
     """Match features to classes, and leave out those that belong to none.
@@ -55,12 +59,13 @@ def closest(distances: Ints, threshold: int) -> Ints:
     return order[distances[order] < threshold]
 
 
-def vote(matches: Matches, count: int) -> list[tuple[Warp, int]]:
-    """Return up to `count` distinct rigid poses with their votes, the best supported first."""
+def vote(matches: Matches, count: int) -> list[Warp]:
+    """Return up to `count` rigid poses, from the best supported down to a quarter of its votes."""
     centres_mm = matches.found_mm - matches.known_mm
     density = _density(np.ascontiguousarray(centres_mm.T), CLUSTER_MM)
-    poses: list[tuple[Warp, int]] = []
-    while len(poses) < count and density.any():
+    poses: list[Warp] = []
+    least = density.max(initial=0) / 4
+    while len(poses) < count and density.max(initial=0) > least:
         warp = Warp.rigid(centres_mm[density.argmax()])
         spent = voters = matches.agreeing(warp, CLUSTER_MM)
         for within_mm in (CLUSTER_MM, AGREE_MM):
@@ -69,8 +74,8 @@ def vote(matches: Matches, count: int) -> list[tuple[Warp, int]]:
                 break
             voters = closer
         density[spent | voters] = 0
-        poses.append((warp, int(voters.sum())))
-    return sorted(poses, key=lambda pose: -pose[1])
+        poses.append(warp)
+    return poses
 
 
 def _fit_rigid(known_mm: Floats, found_mm: Floats) -> Warp:

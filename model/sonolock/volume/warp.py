@@ -53,7 +53,7 @@ class Warp:
 
     def undo(self, points_mm: Floats) -> Floats:
         """Map points back to the target's frame, by fixed-point iteration."""
-        inverse = np.linalg.inv(self.linear)
+        inverse = np.asarray(np.linalg.inv(self.linear), np.float64)
         flat = combine(inverse, np.ascontiguousarray((points_mm - self.shift_mm).T))
         bend = np.zeros((3, TERMS))
         bend[:, 4:] = inverse @ self.coefficients[:, 4:]

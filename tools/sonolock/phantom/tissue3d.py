@@ -7,7 +7,7 @@ from scipy.ndimage import gaussian_filter, uniform_filter
 
 from sonolock.core.frame import Floats
 from sonolock.volume.arrays import Singles
-from sonolock.volume.block import Block
+from sonolock.volume.block import Block, box_indices
 
 STEP_MM = 0.8
 MARGIN_MM = 20.0  # tissue beyond the volume's faces, which motion brings into view
@@ -77,8 +77,7 @@ def _round(tissue: Block, centre_mm: Floats, half_mm: float) -> tuple[tuple[slic
     centre, size = (centre_mm - tissue.origin_mm) / STEP_MM, tissue.values.shape[::-1]
     low = np.clip(np.ceil(centre - half_mm / STEP_MM), 0, size).astype(int)
     high = np.clip(np.ceil(centre + half_mm / STEP_MM), 0, size).astype(int)
-    indices = np.indices(high - low).T
-    return tuple(map(slice, low[::-1], high[::-1])), (indices + (low - centre)) * STEP_MM
+    return tuple(map(slice, low[::-1], high[::-1])), (box_indices(low, high) - centre) * STEP_MM
 
 
 def _paint(decibels: Singles, depth_mm: Floats, level_db: float) -> None:

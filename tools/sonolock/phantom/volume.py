@@ -23,7 +23,7 @@ LIFTED_GREY = 12.0
 
 @dataclass(frozen=True)
 class VolumePhantomSettings:
-    """The patient, the day and the scanner."""
+    """The patient, the day and the scanner. The seed and the extent in mm fix the anatomy."""
 
     seed: int = 0
     size_px: tuple[int, int, int] = (96, 80, 72)
