@@ -13,6 +13,7 @@ from sonolock.core.frame import Floats, Vector
 from sonolock.motion.regression import Regression
 
 LAGS_S = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 0.9, 1.2, 1.6, 2.0, 2.5, 3.0, 3.5, 4.0, 4.6)
+SPARSE_S = 1.5  # samples further apart than this do not resolve a breath
 REFIT_S = 0.8
 TRUST_S = 3.0  # how far back the forecasts' recent worth is judged
 MAX_GAP_S = 0.35  # a longer gap, beyond the frame period, is not interpolated across
@@ -41,7 +42,7 @@ class Predictor:
     def __init__(self, lead_s: float, period_s: float, axes: int) -> None:
         self._lead_s, self._period_s = lead_s, period_s
         # Whole periods, so that regular samples need no interpolation.
-        steps = sorted({round(lag_s / period_s) for lag_s in LAGS_S} - {0})
+        steps = sorted({round(lag_s / period_s) for lag_s in LAGS_S if period_s <= SPARSE_S} - {0})
         self._lags_s = np.array(steps, np.float64) * period_s
         self._regression = Regression(tuple(self._lags_s), lead_s, axes)
         self._trail = _Trail(axes)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from sonolock.core.frame import Vector
 from sonolock.core.state import Reference
 
-NEAR_MM = 1.0  # this close to the reference, deformation is too small to matter
+NEAR_MM = 0.5  # this close to the reference, deformation is too small to matter
 
 
 def plus(a: Vector, b: Vector) -> Vector:

@@ -179,10 +179,9 @@ def _timing(settings: SessionSettings) -> tuple[float, float]:
 
 
 def _vouched_for(seen: Observation) -> Vector | None:
-    """Return the position of an observation that is tracking, with a bound, and finite."""
-    if seen.state is not State.TRACKING or seen.position_mm is None or seen.error_bound_mm is None:
-        return None
-    return seen.position_mm if math.isfinite(sum(seen.position_mm, seen.error_bound_mm)) else None
+    """Return the position of an observation that is tracking and has a bound."""
+    is_sure = seen.state is State.TRACKING and seen.error_bound_mm is not None
+    return seen.position_mm if is_sure else None
 
 
 def _hand_over(

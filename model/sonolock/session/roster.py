@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sonolock.core.errors import InvalidInputError, NotFoundError, PreconditionError
+from sonolock.core.errors import DeviceError, InvalidInputError, NotFoundError, PreconditionError
 from sonolock.core.frame import Frame, Geometry, Vector
 from sonolock.core.observation import Observation, SeedReport
 from sonolock.core.state import TARGET_NAME, Seed, check_name
@@ -97,12 +98,12 @@ class Roster:
         if self._keys:
             self._adopt(frame.geometry)
         if self._target is not None:
-            return {TARGET_NAME: self._target.track(frame, with_mask=with_mask)}, {}
+            return _finite({TARGET_NAME: self._target.track(frame, with_mask=with_mask)}), {}
         if len(self._seeds) > sum(map(bool, self._keys.values())):
             self._release_unused()
         if self._tracker is None or not self._seeds:
             return {}, {}
-        seen = yield from self._tracker.track(frame)
+        seen = _finite((yield from self._tracker.track(frame)))
         return (
             {name: seen[key] for name, key in self._keys.items() if key},
             {name: seen[key] for name, key in self._old_keys.items()},
@@ -142,3 +143,10 @@ class Roster:
             if kept.geometry == frame.geometry and np.array_equal(kept.pixels, frame.pixels):
                 return kept
         return replace(frame, pixels=frame.pixels.copy())
+
+
+def _finite(seen: Seen) -> Seen:
+    for one in seen.values():
+        if not math.isfinite(sum(one.position_mm or (), one.error_bound_mm or 0.0)):
+            raise DeviceError("the tracker computed a position or bound that is not finite")
+    return seen

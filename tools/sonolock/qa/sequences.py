@@ -49,7 +49,7 @@ def find_sequences(root: Path, table: Path | None, flags: Facts) -> list[Sequenc
     if not root.is_dir():
         raise InvalidInputError(f"{root} is not a folder")
     root = root.resolve()
-    folders = list(_annotated(root, DEPTH))
+    folders = list(annotated_folders(root))
     if not folders:
         raise InvalidInputError(
             f"{root} holds no sequence: a folder with Data/, and Annotation/ or Masks/"
@@ -69,13 +69,14 @@ def _child(folder: Path, names: tuple[str, ...]) -> Path | None:
     return next((path for path in sorted(folder.iterdir()) if path.name.lower() in names), None)
 
 
-def _annotated(folder: Path, depth: int) -> Iterator[Path]:
+def annotated_folders(folder: Path, depth: int = DEPTH) -> Iterator[Path]:
+    """Yield the folders, this one included, that hold annotations or masks."""
     if _child(folder, _ANNOTATIONS + _MASKS):
         yield folder
     elif depth:
         for child in natsorted(folder.iterdir(), key=str):
             if child.is_dir() and not child.name.startswith((".", "__MACOSX")):
-                yield from _annotated(child, depth - 1)
+                yield from annotated_folders(child, depth - 1)
 
 
 def _own_facts(folder: Path) -> Facts:
