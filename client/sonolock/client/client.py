@@ -36,19 +36,14 @@ class AsyncClient:
     async def info(self) -> ServerInfo:
         """Return the server's version, device, weights and limits."""
         link = self._connection
-        with link.translating():
-            response = await link.stub.GetServerInfo(
-                pb.GetServerInfoRequest(), metadata=link.metadata(), timeout=link.timeout_s
-            )
-        return decode_server_info(response)
+        return decode_server_info(
+            await link.call(link.stub.GetServerInfo, pb.GetServerInfoRequest())
+        )
 
     async def sessions(self) -> list[SessionInfo]:
         """Return every open session."""
         link = self._connection
-        with link.translating():
-            response = await link.stub.ListSessions(
-                pb.ListSessionsRequest(), metadata=link.metadata(), timeout=link.timeout_s
-            )
+        response = await link.call(link.stub.ListSessions, pb.ListSessionsRequest())
         return [decode_session_info(session) for session in response.sessions]
 
     def session(
@@ -95,15 +90,12 @@ class AsyncClient:
 
         async def find() -> AsyncSession:
             link = self._connection
-            with link.translating():
-                response = await link.stub.GetSession(
-                    pb.GetSessionRequest(),
-                    metadata=link.metadata(check_session_id(session_id)),
-                    timeout=link.timeout_s,
-                )
+            request = pb.GetSessionRequest()
+            response = await link.call(link.stub.GetSession, request, session_id)
             info = decode_session_info(response.session)
             return AsyncSession(link, info, as_spacing(spacing_mm), owns=False)
 
+        check_session_id(session_id)
         return Opening(find())
 
     async def close(self) -> None:
@@ -121,8 +113,7 @@ class AsyncClient:
     ) -> AsyncSession:
         link = self._connection
         # The id is chosen here, so that a proxy can route even this first call by it.
-        metadata = link.metadata(check_session_id(session_id or uuid.uuid4().hex))
+        session_id = check_session_id(session_id or uuid.uuid4().hex)
         timeout_s = SLOW_CALL_S if request.snapshot.library else link.timeout_s
-        with link.translating():
-            response = await link.stub.OpenSession(request, metadata=metadata, timeout=timeout_s)
+        response = await link.call(link.stub.OpenSession, request, session_id, timeout_s)
         return AsyncSession(link, decode_session_info(response.session), spacing_mm, owns=True)

@@ -1,11 +1,11 @@
 """The channel to a server, and what its failures mean to a user."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import grpc
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Metadata = tuple[tuple[str, str], ...]
 
+WRITE_ERRORS = grpc.aio.AioRpcError, asyncio.InvalidStateError  # reading the call reports them
+_FAILED_WRITE = "Internal error from Core"
 _OPTIONS = (
     *KEEPALIVE_OPTIONS,
     ("grpc.max_receive_message_length", -1),  # the server states and enforces the limits
@@ -89,24 +91,48 @@ class Connection:
     def metadata(self, session_id: str = "") -> Metadata:
         return (*self._identity, (SESSION_KEY, session_id)) if session_id else self._identity
 
+    async def call(
+        self, method: Any, request: object, session_id: str = "", timeout_s: float = 0.0
+    ) -> Any:
+        """Make a call that has one answer, and return it. A list of requests is a stream."""
+        options = {"metadata": self.metadata(session_id), "timeout": timeout_s or self.timeout_s}
+        try:
+            if not isinstance(request, list):
+                return await method(request, **options)
+            call = method(**options)
+            try:
+                with suppress(*WRITE_ERRORS):
+                    for piece in request if await admitted(call) else ():
+                        await call.write(piece)
+                    await call.done_writing()
+                if isinstance(call, grpc.aio.StreamUnaryCall):
+                    return await call
+                (response,) = [response async for response in call]
+                return response
+            finally:
+                call.cancel()
+        except grpc.aio.AioRpcError as error:
+            raise self.translate(error) from None
+
     def translate(self, error: grpc.aio.AioRpcError) -> SonolockError:
         """Return the SDK's error for a failed call."""
         kind, details = kind_of(error.code()), error.details() or error.code().name
-        if kind is UnavailableError:
-            return kind(
+        if kind is UnavailableError or details == _FAILED_WRITE:
+            return UnavailableError(
                 f"no answer from {self.address}: check that `sonolock serve` runs there, and that "
                 f"both sides use the same TLS settings ({details})"
             )
         return kind(details)
 
-    @contextmanager
-    def translating(self) -> Iterator[None]:
-        try:
-            yield
-        except grpc.aio.AioRpcError as error:
-            raise self.translate(error) from None
-
     async def close(self) -> None:
         for resource in list(self.resources):
             await resource.close()
         await self._channel.close()
+
+
+async def admitted(call: grpc.aio.Call) -> bool:
+    """Wait for the server's word on a stream, before the first write.
+
+    In grpc.aio, a write to a call that was refused replaces the reason with "Internal error".
+    """
+    return SESSION_KEY in (await call.initial_metadata() or ())

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import grpc
 
-from sonolock.client.connection import Connection
+from sonolock.client.connection import WRITE_ERRORS, Connection, admitted
 from sonolock.client.expiry import Dated, nothing_yet
 from sonolock.core.errors import SonolockError
 from sonolock.core.result import HoldReason
@@ -106,7 +106,9 @@ class Feeder:
             _settle(answer, self.latest)
 
     async def _write(self, call: _Call) -> None:
-        with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):  # the reader reports it
+        if not await admitted(call):
+            return
+        with suppress(*WRITE_ERRORS):
             async for chunks in self._outbox:
                 chunks[0].skipped, self._skipped = self._skipped, 0
                 chunks[0].sent_at_s = time.monotonic()

@@ -23,7 +23,7 @@ from sonolock.core.result import Result
 from sonolock.core.settings import Calibration, Purpose, Window
 from sonolock.core.state import Reference, Seed
 from sonolock.v1 import tracking_pb2 as pb
-from sonolock.wire.errors import UnavailableError
+from sonolock.wire.errors import UnavailableError, check_limit
 from sonolock.wire.frames import in_chunks
 from sonolock.wire.info import SessionInfo, decode_session_info
 from sonolock.wire.results import decode_report
@@ -67,7 +67,6 @@ class AsyncSession:
     ) -> None:
         self.id = info.id
         self._connection, self._info, self._spacing_mm = connection, info, spacing_mm
-        self._metadata = connection.metadata(info.id)
         self._live = info.settings.purpose is Purpose.LIVE
         self._feeder = Feeder(connection, info.id, info.settings.purpose)
         self._in_order = asyncio.Lock()
@@ -109,19 +108,21 @@ class AsyncSession:
         frame = image if isinstance(image, Frame) else as_frame(image, self._spacing_mm, now_s)
         request = pb.InitLandmarkRequest()
         encode_seed(Seed(frame, points_px), request.seed)
-        with self._connection.translating():
-            call = self._connection.stub.InitLandmark(
-                iter([request]), metadata=self._metadata, timeout=self._connection.timeout_s
-            )
-            (response,) = [response async for response in call]
+        link = self._connection
+        response = await link.call(link.stub.InitLandmark, [request], self.id)
         self._info = decode_session_info(response.session)
         return {report.name: decode_report(report) for report in response.reports}
 
     async def init_target(self, library: bytes | Path | str) -> SessionInfo:
         """Track the 3D target of a file from `sonolock library build`, or of its bytes."""
         data = library if isinstance(library, bytes) else Path(library).read_bytes()
+        link = self._connection
+        limits = (
+            await link.call(link.stub.GetServerInfo, pb.GetServerInfoRequest(), self.id)
+        ).limits
+        check_limit("max_library_bytes", len(data), limits.max_library_bytes)  # before the upload
         starts = range(0, len(data), CHUNK_BYTES)
-        pieces = (pb.InitTargetRequest(library=data[at : at + CHUNK_BYTES]) for at in starts)
+        pieces = [pb.InitTargetRequest(library=data[at : at + CHUNK_BYTES]) for at in starts]
         return await self._call(self._connection.stub.InitTarget, pieces, SLOW_CALL_S)
 
     async def remove_landmark(self, name: str) -> SessionInfo:
@@ -133,6 +134,7 @@ class AsyncSession:
         """Change some settings and keep the rest. A window or calibration of None is cleared."""
         if unknown := changes.keys() - Settings.__annotations__.keys():
             raise TypeError(f"{min(unknown)!r} is not a setting that can be changed")
+        replace((await self.info()).settings, **changes)  # checks them as the server will
         return await self._call(self._connection.stub.UpdateSession, encode_update(changes))
 
     async def set_reference(self, reference: Reference) -> SessionInfo:
@@ -159,11 +161,9 @@ class AsyncSession:
 
     async def snapshot(self) -> bytes:
         """Return what `restore` needs: a serialized `Snapshot` message, seed images included."""
-        with self._connection.translating():
-            response = await self._connection.stub.GetSnapshot(
-                pb.GetSnapshotRequest(), metadata=self._metadata, timeout=self._connection.timeout_s
-            )
-        return response.snapshot.SerializeToString()
+        link = self._connection
+        response = await link.call(link.stub.GetSnapshot, pb.GetSnapshotRequest(), self.id)
+        return bytes(response.snapshot.SerializeToString())
 
     def watch(self, *, frames: bool = False, backlog: int = 1) -> Opening[AsyncWatcher]:
         """Follow the session's results. Only the newest is kept, unless `backlog` asks for more."""
@@ -230,10 +230,7 @@ class AsyncSession:
 
     async def _call(self, method: Any, request: object, timeout_s: float = 0.0) -> SessionInfo:
         """Make a call that answers with the session's state."""
-        with self._connection.translating():
-            response = await method(
-                request, metadata=self._metadata, timeout=timeout_s or self._connection.timeout_s
-            )
+        response = await self._connection.call(method, request, self.id, timeout_s)
         self._info = decode_session_info(response.session)
         return self._info
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import grpc
 
-from sonolock.client.connection import Connection
+from sonolock.client.connection import WRITE_ERRORS, Connection, admitted
 from sonolock.client.expiry import Dated, nothing_yet
 from sonolock.core.errors import SonolockError
 from sonolock.core.frame import Frame
@@ -123,7 +123,9 @@ class AsyncWatcher:
                 self._inbox.put((self._latest, frame))
 
     async def _send_tokens(self, call: _Call) -> None:
-        with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):  # the reader reports it
+        if not await admitted(call):
+            return
+        with suppress(*WRITE_ERRORS):
             while True:
                 await call.write(
                     pb.WatchSessionRequest(token_s=time.monotonic(), with_frames=self._frames)

@@ -28,7 +28,8 @@ if _version_not_supported:
 class TrackingServiceStub:
     """Tracks landmarks in a stream of ultrasound frames and advises whether the beam may be on.
 
-    Every call about a session names it in the metadata `sonolock-session-id`.
+    Every call about a session names it in the metadata `sonolock-session-id`. A stream that is
+    admitted gets that metadata back at once in its response's headers.
     """
 
     def __init__(self, channel):
@@ -122,7 +123,8 @@ class TrackingServiceStub:
 class TrackingServiceServicer:
     """Tracks landmarks in a stream of ultrasound frames and advises whether the beam may be on.
 
-    Every call about a session names it in the metadata `sonolock-session-id`.
+    Every call about a session names it in the metadata `sonolock-session-id`. A stream that is
+    admitted gets that metadata back at once in its response's headers.
     """
 
     def GetServerInfo(self, request, context):
@@ -333,7 +335,8 @@ def add_TrackingServiceServicer_to_server(servicer, server):
 class TrackingService:
     """Tracks landmarks in a stream of ultrasound frames and advises whether the beam may be on.
 
-    Every call about a session names it in the metadata `sonolock-session-id`.
+    Every call about a session names it in the metadata `sonolock-session-id`. A stream that is
+    admitted gets that metadata back at once in its response's headers.
     """
 
     @staticmethod

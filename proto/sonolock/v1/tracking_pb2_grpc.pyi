@@ -34,7 +34,8 @@ GRPC_VERSION: str
 class TrackingServiceStub:
     """Tracks landmarks in a stream of ultrasound frames and advises whether the beam may be on.
 
-    Every call about a session names it in the metadata `sonolock-session-id`.
+    Every call about a session names it in the metadata `sonolock-session-id`. A stream that is
+    admitted gets that metadata back at once in its response's headers.
     """
 
     @_typing.overload
@@ -81,7 +82,8 @@ class TrackingServiceStub:
 class TrackingServiceAsyncStub(TrackingServiceStub):
     """Tracks landmarks in a stream of ultrasound frames and advises whether the beam may be on.
 
-    Every call about a session names it in the metadata `sonolock-session-id`.
+    Every call about a session names it in the metadata `sonolock-session-id`. A stream that is
+    admitted gets that metadata back at once in its response's headers.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -124,7 +126,8 @@ class TrackingServiceAsyncStub(TrackingServiceStub):
 class TrackingServiceServicer(metaclass=_abc_1.ABCMeta):
     """Tracks landmarks in a stream of ultrasound frames and advises whether the beam may be on.
 
-    Every call about a session names it in the metadata `sonolock-session-id`.
+    Every call about a session names it in the metadata `sonolock-session-id`. A stream that is
+    admitted gets that metadata back at once in its response's headers.
     """
 
     @_abc_1.abstractmethod

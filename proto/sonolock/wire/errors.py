@@ -50,3 +50,8 @@ def code_of(error: Exception) -> StatusCode:
 def kind_of(code: StatusCode) -> type[SonolockError]:
     """Return the error that a status code stands for."""
     return _KINDS.get(code, ServerError)
+
+
+def check_limit(name: str, wanted: float, limit: float) -> None:
+    if wanted > limit:
+        raise LimitError(f"this would need {name} of {wanted}, and the server's is {limit}")

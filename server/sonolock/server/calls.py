@@ -44,6 +44,10 @@ class Call(Generic[R]):
     session_id: str
     request: R
 
+    async def admit(self) -> None:
+        """Send the headers, which tell the client that its stream was not refused."""
+        await self.context.send_initial_metadata(((SESSION_KEY, self.session_id),))
+
     async def read(self) -> R | None:
         """Return the next request, or None at the end."""
         data = await self.context.read()

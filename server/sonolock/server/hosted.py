@@ -253,14 +253,16 @@ class HostedSession:
 
             self.renewed_at_s = math.inf  # the first time, this can take longer than a lease
             await asyncio.to_thread(warm_up)
-        elif frame:
-            await self._scheduler.edit_turn()
         async with self._turn:
             self._check_open()
             self._editing, event.at_s = True, time.monotonic()
             work = events.edit(self.session, event, frame)
             try:
-                return await (self._scheduler.aside if blocks else self._scheduler.edit)(work)
+                if blocks:
+                    return await self._scheduler.aside(work)
+                if frame or event.HasField("restore"):
+                    return await self._scheduler.edit(work)
+                return self._scheduler.engine.run(work)  # quick, and Disarm must not queue
             except Exception as error:
                 event.refusal = str(error) if isinstance(error, SonolockError) else repr(error)
                 raise

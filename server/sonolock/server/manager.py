@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
-from sonolock.core.errors import InvalidInputError, LimitError, NotFoundError, PreconditionError
+from sonolock.core.errors import InvalidInputError, NotFoundError, PreconditionError
 from sonolock.core.frame import Geometry
 from sonolock.core.observation import SeedReport
 from sonolock.core.settings import Purpose, SessionSettings
@@ -24,7 +24,7 @@ from sonolock.server.scheduler import Scheduler
 from sonolock.server.settings import ServerSettings
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.v1.recording_pb2 import Event, RecordingHeader
-from sonolock.wire.errors import UnavailableError
+from sonolock.wire.errors import UnavailableError, check_limit
 from sonolock.wire.info import ServerInfo, encode_server_info
 from sonolock.wire.sessions import decode_snapshot, encode_settings
 from sonolock.wire.transport import SESSION_KEY, check_session_id
@@ -43,9 +43,9 @@ class SessionManager:
         self.accepting = True
         self._scheduler, self._metrics = scheduler, metrics
         self._sessions: dict[str, HostedSession] = {}
-        self._streams: Counter[HostedSession] = Counter()
+        self._streams: Counter[tuple[HostedSession, str]] = Counter()
         self._closing: set[asyncio.Task[None]] = set()
-        self._sweeper = asyncio.create_task(self._end_leases())
+        self._sweeper = asyncio.create_task(self._sweep())
         for purpose in Purpose:
             metrics.sessions[purpose].set_function(
                 lambda p=purpose: sum(s.session.settings.purpose is p for s in self.sessions)  # type: ignore[misc]
@@ -78,8 +78,8 @@ class SessionManager:
             raise UnavailableError("the server is shutting down; open the session on another")
         if not lease_s >= 0:
             raise InvalidInputError(f"lease_s must be positive, not {lease_s}")
-        _check_limit("max_lease_s", lease_s, limits.max_lease_s)
-        _check_limit("max_sessions", len(self._sessions) + 1, limits.max_sessions)
+        check_limit("max_lease_s", lease_s, limits.max_lease_s)
+        check_limit("max_sessions", len(self._sessions) + 1, limits.max_sessions)
         if session_id in self._sessions:
             raise PreconditionError(f"session {session_id} is open already; attach to it instead")
         header = RecordingHeader(
@@ -102,7 +102,7 @@ class SessionManager:
         self, session_id: str, message: pb.Snapshot, lease_s: float, author: str
     ) -> HostedSession:
         points = sum(len(seed.points) for seed in message.seeds)
-        _check_limit("max_landmarks", max(points, len(message.seeds)), self.settings.max_landmarks)
+        check_limit("max_landmarks", max(points, len(message.seeds)), self.settings.max_landmarks)
         snapshot = decode_snapshot(message, self.admit_frame)
         self.admit_library(len(snapshot.library))
         hosted = self.open(session_id, snapshot.settings, lease_s, author)
@@ -137,32 +137,33 @@ class SessionManager:
 
     def admit_frame(self, geometry: Geometry) -> None:
         limit = "max_frame_pixels" if geometry.ndim == 2 else "max_volume_voxels"
-        _check_limit(limit, math.prod(geometry.size_px), getattr(self.settings, limit))
+        check_limit(limit, math.prod(geometry.size_px), getattr(self.settings, limit))
 
     def admit_library(self, size_bytes: int) -> None:
-        _check_limit("max_library_bytes", size_bytes, self.settings.max_library_bytes)
+        check_limit("max_library_bytes", size_bytes, self.settings.max_library_bytes)
 
     def admit_points(self, points: int) -> None:
-        _check_limit("max_landmarks", points, self.settings.max_landmarks)
+        check_limit("max_landmarks", points, self.settings.max_landmarks)
 
     def admit_snapshot(self, size_bytes: int) -> None:
         """Refuse to hand out a snapshot that could not be sent back."""
-        _check_limit("max_message_bytes", size_bytes + 1024, self.settings.max_message_bytes)
+        check_limit("max_message_bytes", size_bytes + 1024, self.settings.max_message_bytes)
 
     @contextmanager
-    def admit_stream(self, hosted: HostedSession) -> Iterator[None]:
-        _check_limit("max_streams", self._streams[hosted] + 1, self.settings.max_streams)
-        self._streams[hosted] += 1
+    def admit_stream(self, hosted: HostedSession, kind: str) -> Iterator[None]:
+        """Count each kind of stream apart, so that watchers cannot lock an operator out."""
+        check_limit("max_streams", self._streams[hosted, kind] + 1, self.settings.max_streams)
+        self._streams[hosted, kind] += 1
         try:
             yield
         finally:
-            self._streams -= Counter([hosted])
+            self._streams -= Counter([(hosted, kind)])
 
     def _admit_landmarks(self, hosted: HostedSession, names: Collection[str]) -> None:
         self.admit_points(len({*hosted.session.status.landmarks, *names}))
         capacity = self.settings.max_total_landmarks
         used = capacity - self._scheduler.engine.free_slots
-        _check_limit("max_total_landmarks", used + len(names), capacity)
+        check_limit("max_total_landmarks", used + len(names), capacity)
 
     def _start_closing(self, hosted: HostedSession, why: str) -> asyncio.Task[None] | None:
         if self._sessions.get(hosted.id) is not hosted:
@@ -173,16 +174,14 @@ class SessionManager:
         closing.add_done_callback(self._closing.discard)
         return closing
 
-    async def _end_leases(self) -> None:
+    async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(SWEEP_S)
-            for hosted in self.sessions:
-                if time.monotonic() > hosted.renewed_at_s + hosted.lease_s:
-                    log(logging.WARNING, "lease ran out", session=hosted.id)
-                    self._metrics.leases_expired.inc()
-                    self._start_closing(hosted, "its lease ran out")
+            self._end_leases()
 
-
-def _check_limit(name: str, wanted: float, limit: float) -> None:
-    if wanted > limit:
-        raise LimitError(f"this would need {name} of {wanted}, and the server's is {limit}")
+    def _end_leases(self) -> None:
+        for hosted in self.sessions:
+            if time.monotonic() > hosted.renewed_at_s + hosted.lease_s:
+                log(logging.WARNING, "lease ran out", session=hosted.id)
+                self._metrics.leases_expired.inc()
+                self._start_closing(hosted, "its lease ran out")

@@ -19,6 +19,7 @@ T = TypeVar("T")
 PAUSE_S = 0.001  # the event loop's shortest timer
 SATURATED_S = 0.010  # after launching this long without a pause, frames may be queuing unread
 MAX_READING_S = 0.030
+MAX_LAUNCH_S = 0.020  # frames age while their launch runs, so under overload sessions take turns
 EDIT_SLICE_S = 0.004
 
 
@@ -31,6 +32,7 @@ class Scheduler:
         self._loop = asyncio.get_running_loop()
         self._waiting: list[tuple[Work[Any], asyncio.Future[Any]]] = []
         self._busy_since_s = self._rested_at_s = self._arrived_at_s = 0.0
+        self._cost_s = 1e-4  # of one session's frame, on average
         self._editing_s = self._edits_resume_at_s = 0.0
         self._threads = ThreadPoolExecutor(thread_name_prefix="volume")
 
@@ -51,22 +53,19 @@ class Scheduler:
         with closing(work):
             readings: Any = None
             while True:
+                while (wait_s := self._edits_resume_at_s - time.monotonic()) > 0:
+                    await asyncio.sleep(wait_s)
                 started_s = time.monotonic()
                 try:
-                    jobs = work.send(readings)
+                    readings = self.engine.run(_ask(work.send(readings)))
                 except StopIteration as stop:
                     result: T = stop.value
                     return result
-                readings = self.engine.run(_ask(jobs))
-                self._editing_s += time.monotonic() - started_s
-                if self._editing_s > EDIT_SLICE_S:
-                    self._editing_s, self._edits_resume_at_s = 0.0, time.monotonic() + 2 * PAUSE_S
-                await self.edit_turn()
-
-    async def edit_turn(self) -> None:
-        """Wait while edits, of whichever session, have had their slice."""
-        while (wait_s := self._edits_resume_at_s - time.monotonic()) > 0:
-            await asyncio.sleep(wait_s)
+                finally:
+                    self._editing_s += time.monotonic() - started_s
+                    if self._editing_s > EDIT_SLICE_S:
+                        self._editing_s = 0.0
+                        self._edits_resume_at_s = time.monotonic() + 2 * PAUSE_S
 
     def aside(self, work: Work[T]) -> asyncio.Future[T]:
         """Run a 3D target's work, which blocks and gives the engine no job, on another thread."""
@@ -94,11 +93,15 @@ class Scheduler:
             self._launch()
 
     def _launch(self) -> None:
-        batch, self._waiting, started_s = self._waiting, [], time.monotonic()
+        most = max(1, int(MAX_LAUNCH_S / self._cost_s))
+        batch, self._waiting = self._waiting[:most], self._waiting[most:]
+        started_s, cpu_s = time.monotonic(), time.thread_time()
         try:
             outcomes = self.engine.run_all([work for work, _ in batch])
         except Exception as error:  # the device itself failed
             outcomes = [error] * len(batch)
+        cost_s = (time.thread_time() - cpu_s) / len(batch)
+        self._cost_s += 0.2 * (max(cost_s, 1e-5) - self._cost_s)
         # Sending a launch's results can take as long again. Only a gap beyond that is rest.
         self._rested_at_s = 2 * time.monotonic() - started_s
         for (_, future), outcome in zip(batch, outcomes, strict=True):
@@ -109,6 +112,8 @@ class Scheduler:
             else:
                 future.set_result(outcome)
         self._on_launch(len(batch))
+        if self._waiting:
+            self._loop.call_soon(self._plan)
 
 
 def _ask(jobs: list[Job]) -> Work[list[Reading]]:

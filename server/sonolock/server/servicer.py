@@ -58,7 +58,8 @@ class TrackingServicer:
 
     async def InitLandmark(self, call: Call[pb.InitLandmarkRequest]) -> None:
         hosted, manager = self._find(call, Right.OPERATE), self._manager
-        with manager.admit_stream(hosted):
+        with manager.admit_stream(hosted, "edit"):
+            await call.admit()
             while request := await call.read():
                 manager.admit_points(len(request.seed.points))
                 seed = decode_seed(request.seed, manager.admit_frame)
@@ -68,7 +69,8 @@ class TrackingServicer:
 
     async def InitTarget(self, call: Call[pb.InitTargetRequest]) -> pb.InitTargetResponse:
         library = bytearray()
-        with self._manager.admit_stream(self._find(call, Right.OPERATE)):
+        with self._manager.admit_stream(self._find(call, Right.OPERATE), "edit"):
+            await call.admit()
             while request := await call.read():
                 library += request.library
                 self._manager.admit_library(len(library))
@@ -104,7 +106,7 @@ class TrackingServicer:
 
     async def WatchSession(self, call: Call[pb.WatchSessionRequest]) -> None:
         hosted = self._find(call, Right.WATCH)
-        with self._manager.admit_stream(hosted):
+        with self._manager.admit_stream(hosted, "watch"):
             await Watch(call, hosted).run()
 
     def _find(self, call: Call[Any], *any_of: Right) -> HostedSession:

@@ -71,7 +71,7 @@ class ServerSettings(BaseModel):
     max_sessions: int = Field(32, ge=1, description="Open sessions.")
     max_landmarks: int = Field(16, ge=1, description="Landmarks in one session.")
     max_total_landmarks: int = Field(256, ge=1, description="Landmarks in all sessions.")
-    max_streams: int = Field(16, ge=1, description="Streams of one session besides its feeder's.")
+    max_streams: int = Field(16, ge=1, description="Watchers of a session; Init streams too.")
     max_frame_pixels: int = Field(4096 * 2304, ge=1, description="Pixels in a 2D frame.")
     max_volume_voxels: int = Field(400**3, ge=1, description="Voxels in a volume.")
     max_library_bytes: int = Field(

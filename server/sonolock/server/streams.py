@@ -32,6 +32,7 @@ class Feed:
         try:
             feeder_id = metadata_of(call.context, FEEDER_KEY)
             await self._hosted.attach_feeder(self._listener, call.caller.name, feeder_id)
+            await call.admit()
             await _both(self._listener, lambda: self._read(admit), self._write)
         finally:
             self._hosted.detach(self._listener)
@@ -78,6 +79,7 @@ class Watch:
         self._token_s = self._token_at_s = 0.0
 
     async def run(self) -> None:
+        await self._call.admit()
         if (first := await self._next_token()) is None:
             raise InvalidInputError("send one request to start watching")
         listener = Listener(first.with_frames)
