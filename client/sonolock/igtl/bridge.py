@@ -28,7 +28,7 @@ from sonolock.igtl.settings import BridgeSettings
 
 HEARTBEAT_S = 0.1
 _POLL_S = 0.01  # how soon a hold that the service announces between frames is passed on
-_SNAPSHOT_S = 1.0
+_SNAPSHOT_S = 0.25
 
 log = logging.getLogger(__name__)
 

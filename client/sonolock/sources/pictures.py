@@ -17,7 +17,9 @@ class PictureReader(Reader):
             self.count = getattr(image, "n_frames", 1)
 
     def read(self, start: int) -> Iterator[Samples]:
-        with reading(self.path), Image.open(self.path) as image:
+        with reading(self.path), silenced():
+            image = Image.open(self.path)
+        with reading(self.path), image:
             for page in range(start, self.count):
                 with silenced():
                     image.seek(page)

@@ -69,9 +69,8 @@ def spacing_at(
 def _at(regions: Sequence[Region], point_px: Vector) -> list[Region]:
     holding = [region for region in regions if region.holds(point_px)]
     on_top = [region for region in holding if not region.low_priority]
-    for candidates in (on_top, holding):
-        if spatial := [region for region in candidates if region.spacing_mm]:
-            return spatial
+    if spatial := [region for region in on_top or holding if region.spacing_mm]:
+        return spatial
     raise UnknownSpacingError(
         f"the landmark at {point_px[0]:g},{point_px[1]:g} lies in no calibrated 2D region"
     )
