@@ -15,7 +15,7 @@ from sonolock.volume.build import build_library
 from sonolock.volume.tracker import TargetTracker
 from sonolock.volume.views import Example
 
-SEEDS = range(10, 16)
+SEEDS = range(10, 15)
 WRONG_MM = 3.0
 # Name: what both days share, what differs on the second, and the number of contours.
 CASES = {

@@ -84,6 +84,14 @@ def test_a_point_and_a_radius_in_a_4d_file(shots, treatment):
     assert error_mm(Library.load("target.lib"), placed(treatment[5])) < 0.35
 
 
+def test_a_target_in_plain_tissue_gets_a_warning(shots, tmp_path):
+    pixels = np.full_like(shots[0].frame.pixels, 100)
+    pixels[24:50:9, 28:50:9, 36:60:9] = 255
+    write_volume(tmp_path / "plain.mha", pixels, shots[0].frame.geometry, False)
+    result = run("plain.mha --radius 7 --point {},{},{}".format(*shots[0].centre_mm))
+    assert "little structure" in result.stderr
+
+
 def test_the_paper_preset_is_carried_by_the_library(shots, tmp_path):
     for n, shot in enumerate(shots):
         save_mask(tmp_path / f"Masks/00{n + 1}.mha", shot)
@@ -127,8 +135,8 @@ def test_a_mask_on_another_grid(shots, tmp_path, changes, message):
         ("Data --masks Data", "mask of 001.mha reaches 6\\d mm from its centre"),
         ("Data", "give either --masks"),
         ("Data --point 1,2,3", "give either --masks"),
-        ("Data --point 1,2 --radius 5", "--point takes X,Y,Z"),
-        ("Data --point 1,2,nan --radius 5", "--point takes X,Y,Z"),
+        ("Data --point 1,2 --radius 5", "--point takes finite numbers as X,Y,Z"),
+        ("Data --point 1,2,nan --radius 5", "--point takes finite numbers as X,Y,Z"),
         ("Data --point 1,2,3 --radius 5", "outside the volume, which runs from"),
         ("Data --point 0,20,130 --radius 0", "radius must be from 1 to 60"),
         ("Data --point 0,20,130 --radius 5 --preset slow", "fast or paper"),

@@ -45,7 +45,7 @@ class Report:
     contoured: int
     uncontoured: int
     features: int
-    lookalike: float | None  # how well the surroundings match at the best wrong place
+    lookalike: float | None  # how well the surroundings match at the best wrong place; 0 if none
     trials: tuple[Trial, ...]
 
     @property

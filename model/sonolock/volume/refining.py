@@ -30,7 +30,7 @@ MAX_RIVAL_SHARE = 0.6  # of the best candidate's context
 GUESS_SHARE = 0.75  # of the least trusted context, down to which there is still a best guess
 LEAST_BOUND_MM, MAX_BOUND_MM = 0.1, 2.0
 # Calibrated on the phantom: `python -m benchmarks.volumes_accuracy`.
-BOUND_PER_SD, BOUND_PER_DISAGREEMENT = 1.25, 0.2
+BOUND_PER_SD, BOUND_PER_DISAGREEMENT = 1.25, 0.3
 
 
 @dataclass(frozen=True)

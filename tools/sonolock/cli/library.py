@@ -1,18 +1,19 @@
 """`sonolock library build`: the feature library of a 3D target."""
 
+import itertools
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
 import typer
 
-from sonolock.cli.contours import find_masks, read_on_grid
 from sonolock.cli.progress import with_progress
+from sonolock.cli.tracking_options import SpacingOption, parse_numbers, parse_spacing
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.files import replacing
-from sonolock.core.frame import Frame, Vector
+from sonolock.core.frame import Frame, Pixels
+from sonolock.offline.contours import find_masks, read_on_grid
 from sonolock.sources import Source, open_source
 from sonolock.volume.library import Library
 from sonolock.volume.presets import preset_named
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 UNCONTOURED_TRIED = 24
 SUSPECT_MM = 3.0
 LOOKALIKE_CONTEXT = 0.4
+FEW_CLASSES = 30
 
 command = typer.Typer(no_args_is_help=True, help="Build the feature library of a 3D target.")
 
@@ -43,9 +45,7 @@ def build(
     frame: Annotated[
         int | None, typer.Option(min=0, help="The volume, from 0, of the point or the one mask.")
     ] = None,
-    spacing: Annotated[
-        str | None, typer.Option(metavar="MM[,MM,MM]", help="Overrides the file's voxel size.")
-    ] = None,
+    spacing: SpacingOption = None,
     fps: Annotated[
         float | None, typer.Option(help="As for `track`. A library does not depend on it.")
     ] = None,
@@ -55,9 +55,9 @@ def build(
     preset_named(preset)
     if (masks is None) == (point is None) or (point is None) != (radius is None):
         raise InvalidInputError("give either --masks, or --point X,Y,Z with --radius MM")
-    centre_mm = _numbers(point, "--point", "X,Y,Z", (3,))
-    spacing_mm = _numbers(spacing, "--spacing", "MM or X,Y,Z", (1, 3))
-    source = open_source(path, spacing_mm or None, fps)
+    centre_mm = () if point is None else parse_numbers(point, "--point", "X,Y,Z", (3,))
+    spacing_mm = parse_spacing(spacing)
+    source = open_source(path, spacing_mm, fps)
     if len(source.info.size_px) != 3:
         raise InvalidInputError(f"{path} holds 2D images, and a library is built from volumes")
     files = find_masks(masks, source, frame) if masks else {}
@@ -72,12 +72,14 @@ def build(
     from sonolock.volume.views import Example, ball
 
     def examples() -> Iterator[Example]:
-        for n in with_progress(numbers, "Reading"):
+        for n, volume in zip(
+            with_progress(numbers, "Reading"), _volumes(source, numbers), strict=True
+        ):
             if files:
                 mask = tight_mask(read_on_grid(files[n], source.geometry, bool(spacing_mm)))
             else:
                 mask = ball(source.geometry, centre_mm, radius or 0)
-            yield Example(_volume(source, n), mask, (files.get(n) or Path(source.name_of(n))).name)
+            yield Example(volume, mask, (files.get(n) or Path(source.name_of(n))).name)
 
     others = sorted(set(range(source.info.frames)) - set(numbers))
     others = others[:: 1 + len(others) // UNCONTOURED_TRIED]
@@ -85,30 +87,26 @@ def build(
         library, report = build_library(
             examples(),
             preset,
-            (_volume(source, n) for n in others),
+            _volumes(source, others),
             lambda trials: with_progress(trials, "Leaving one out"),
         )
         scratch.write_bytes(library.to_bytes())
     print(f"wrote          {out}\n{_describe(library, report)}")
-    for warning in _warnings(report):
+    for warning in _warnings(library, report):
         typer.echo(f"warning: {warning}", err=True)
 
 
-def _numbers(text: str | None, flag: str, form: str, counts: tuple[int, ...]) -> Vector:
-    if text is None:
-        return ()
-    try:
-        values = tuple(float(word) for word in text.strip("()[] ").split(","))
-    except ValueError:
-        values = ()
-    if len(values) not in counts or not np.isfinite(values).all():
-        raise InvalidInputError(f"{flag} takes {form}, with decimal points, not {text!r}")
-    return values
-
-
-def _volume(source: Source, number: int) -> Frame:
+def _volumes(source: Source, numbers: list[int]) -> Iterator[Frame]:
+    """Yield chosen volumes. A file is read in one pass, since a compressed one cannot seek."""
+    if source.path.is_dir() or len(numbers) < 2:
+        images: Iterator[Pixels] = (next(source.images(n)) for n in numbers)
+    else:
+        wanted = (n in numbers for n in range(numbers[0], numbers[-1] + 1))
+        images = itertools.compress(source.images(numbers[0]), wanted)
     # Volumes a minute apart are each searched afresh, so no frame rate is needed.
-    return Frame(next(source.images(number)), source.geometry, 60.0 * number)
+    return (
+        Frame(image, source.geometry, 60.0 * n) for n, image in zip(numbers, images, strict=False)
+    )
 
 
 def _describe(library: Library, report: "Report") -> str:
@@ -131,7 +129,9 @@ def _describe(library: Library, report: "Report") -> str:
     )
 
 
-def _warnings(report: "Report") -> Iterator[str]:
+def _warnings(library: Library, report: "Report") -> Iterator[str]:
+    if library.appearance and len(library.classes.points_mm) < FEW_CLASSES:
+        yield "there is little structure round the target, so it will often be lost"
     suspects = [t.name for t in report.trials if t.error_mm is None or t.error_mm > SUSPECT_MM]
     if suspects:
         yield (

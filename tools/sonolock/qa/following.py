@@ -118,7 +118,7 @@ def _learn(sequence: Sequence, truth: Truth, preset: str, radius_mm: float) -> L
 
 
 def _read_mask(sequence: Sequence, path: Path) -> Mask:
-    from sonolock.cli.contours import read_on_grid
+    from sonolock.offline.contours import read_on_grid
     from sonolock.volume.estimate import tight_mask
 
     mask = tight_mask(read_on_grid(path, sequence.source.geometry, sequence.spacing_given))

@@ -109,7 +109,7 @@ def _open(folder: Path, name: str, facts: Facts, flags: Facts, table: Path | Non
             where = f"it is not in {table}; add it, or give" if table else "give --spacing-table or"
             raise InvalidInputError(f"the {what} of the sequence {name} is unknown: {where} {flag}")
     if (masks := _child(folder, _MASKS)) and len(source.info.size_px) == 3:
-        from sonolock.cli.contours import find_masks
+        from sonolock.offline.contours import find_masks
 
         truths.append(Truth(f"{name}_mask", masks=find_masks(masks, source, None)))
     if not truths:
