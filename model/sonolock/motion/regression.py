@@ -18,7 +18,7 @@ OUTLIER_MM = 0.6
 
 
 class Regression:
-    """Past moves are arrays (axes, lags). After a gap, they may hold only the first few lags."""
+    """A past is (axes, 1 + lags): the position now, then at each lag, or at the first few."""
 
     def __init__(self, lags_s: Vector, lead_s: float, axes: int) -> None:
         self._priors = PRIOR_S * np.array(
@@ -31,16 +31,18 @@ class Regression:
 
     def predict(self, past_mm: Floats) -> list[float]:
         if self._weights is None or self._weights.shape[1] != past_mm.size:
-            axes, lags = past_mm.shape
+            axes, lags = len(past_mm), past_mm.shape[1] - 1
             moments = self._along_and_across
             each = np.linalg.solve(moments[:, :lags, :lags], moments[:, :lags, -1:])[..., 0]
+            each = np.hstack([-each.sum(axis=1, keepdims=True), each])  # moves, from positions
             self._weights = np.einsum("pab,pk->abk", self._projections, each).reshape(axes, -1)
         move_mm: list[float] = self._weights.dot(past_mm.ravel()).tolist()
         return move_mm
 
     def learn(self, pasts_mm: Floats, moves_mm: Floats, errors_mm: Floats, period_s: float) -> None:
-        """Take a batch of past moves, the moves that followed, and the forecasts' errors."""
-        rows = np.concatenate([pasts_mm, moves_mm[..., None]], axis=2).reshape(len(pasts_mm), -1)
+        """Take a batch of pasts, the moves that followed, and the forecasts' errors."""
+        past_moves_mm = pasts_mm[..., 1:] - pasts_mm[..., :1]
+        rows = np.dstack([past_moves_mm, moves_mm]).reshape(len(pasts_mm), -1)
         # Huber's weights, so that one cough does not set the model for a minute.
         weights = period_s * OUTLIER_MM / np.maximum(errors_mm, OUTLIER_MM)
         self._moments *= math.exp(-len(rows) * period_s / MEMORY_S)
