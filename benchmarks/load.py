@@ -44,10 +44,12 @@ async def armed_session(client, hz, landmarks, **settings):
 
 
 async def scanner(hz, seconds, frames=None, phase=0.0):
-    """Yield frames and their capture times on a fixed beat. A late consumer gets them all, late."""
+    """Yield frames and their capture times on a fixed beat. A late consumer gets the newest."""
     started_s = time.monotonic() + phase / hz
     for index, frame in zip(range(round(seconds * hz)), itertools.cycle(frames or clip()[0])):
         captured_at_s = started_s + index / hz
+        if time.monotonic() > captured_at_s + 1 / hz:
+            continue
         await asyncio.sleep(captured_at_s - time.monotonic())
         yield frame, min(captured_at_s, time.monotonic())
 

@@ -94,7 +94,8 @@ def sessions(server):
             streams = [load.stream(s, 30, 6, phase=p) for s, p in zip(opened, phases, strict=True)]
             latencies_s = np.concatenate(await asyncio.gather(*streams))
             cpu_ms = (_cpu_s(server) - before) / len(latencies_s) * 1e3
-            return latencies_s, sum(i.frames_dropped for i in await client.sessions()), cpu_ms
+            dropped = sum(info.frames_dropped for info in await client.sessions())
+            return latencies_s, dropped + count * 30 * 6 - len(latencies_s), cpu_ms
 
     for count, target in ((12, "p99 under 20 ms, no drops"), (24, "the same, as an aim")):
         latencies_s, dropped, cpu_ms = asyncio.run(run(count))

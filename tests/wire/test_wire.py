@@ -95,7 +95,7 @@ def volume(value):
 def chunks_of(frame):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(frames, "CHUNK_BYTES", 25)
-        return [message.frame for message in in_chunks(frame, pb.TrackFrameRequest)]
+        return [pb.TrackFrameRequest.FromString(data).frame for data in in_chunks(frame)]
 
 
 @given(st.lists(st.integers(0, 2), max_size=8))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import grpc
 
 from sonolock.core.errors import InvalidInputError, SonolockError
+from sonolock.v1 import tracking_pb2 as pb
 from sonolock.v1 import tracking_pb2_grpc as rpc
 from sonolock.wire.errors import UnavailableError, kind_of
 from sonolock.wire.transport import AUTHORIZATION_KEY, KEEPALIVE_OPTIONS, SESSION_KEY, is_loopback
@@ -87,6 +88,11 @@ class Connection:
     @cached_property
     def stub(self) -> "TrackingServiceAsyncStub":
         return rpc.TrackingServiceStub(self._channel)
+
+    def track_frame(self, metadata: Metadata) -> grpc.aio.StreamStreamCall[bytes, Any]:
+        """Start a TrackFrame call that takes requests already serialized."""
+        path, parse = "/sonolock.v1.TrackingService/TrackFrame", pb.TrackFrameResponse.FromString
+        return self._channel.stream_stream(path, response_deserializer=parse)(metadata=metadata)
 
     def metadata(self, session_id: str = "") -> Metadata:
         return (*self._identity, (SESSION_KEY, session_id)) if session_id else self._identity

@@ -15,10 +15,11 @@ from sonolock.core.settings import Purpose
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.errors import UnavailableError
 from sonolock.wire.mailbox import Mailbox
-from sonolock.wire.transport import FEEDER_KEY
+from sonolock.wire.transport import FEEDER_KEY, reuse_large_buffers
 
-Chunks = list[pb.TrackFrameRequest]
-_Call = grpc.aio.StreamStreamCall[pb.TrackFrameRequest, pb.TrackFrameResponse]
+# A frame ready to go: its first request's other fields, and its serialized chunks.
+Packed = tuple[pb.TrackFrameRequest, list[bytes]]
+_Call = grpc.aio.StreamStreamCall[bytes, pb.TrackFrameResponse]
 
 
 class Feeder:
@@ -29,23 +30,24 @@ class Feeder:
         self._connection = connection
         self._metadata = (*connection.metadata(session_id), (FEEDER_KEY, secrets.token_hex(8)))
         self._live = purpose is Purpose.LIVE
-        self._outbox: Mailbox[Chunks] = Mailbox()
+        self._outbox: Mailbox[Packed] = Mailbox()
         self._stream: asyncio.Task[None] | None = None
         self._waiting: dict[int, asyncio.Future[Dated | None]] = {}
         self._sent = self._skipped = 0
         self._error: SonolockError | None = None
 
-    def send(self, chunks: Chunks) -> None:
+    def send(self, packed: Packed) -> None:
         """Queue a frame, in place of one that has not left yet."""
         self._raise_error()
-        self._sent = chunks[0].frame_id = self._sent + 1
-        self._skipped += self._outbox.put(chunks) is not None
+        self._sent = packed[0].frame_id = self._sent + 1
+        self._skipped += self._outbox.put(packed) is not None
         if self._stream is None:
+            reuse_large_buffers()
             self._stream = asyncio.create_task(self._run())
 
-    async def exchange(self, chunks: Chunks, timeout_s: float) -> Dated:
+    async def exchange(self, packed: Packed, timeout_s: float) -> Dated:
         """Send a frame, and return its result or a newer frame's. Without one, return a hold."""
-        self.send(chunks)
+        self.send(packed)
         loop, frame_id = asyncio.get_running_loop(), self._sent
         left_s = self.latest.expires_at_s - time.monotonic()
         if self.latest.result.beam_on and left_s > 0:
@@ -79,7 +81,7 @@ class Feeder:
             raise error
 
     async def _run(self) -> None:
-        call = self._connection.stub.TrackFrame(metadata=self._metadata)
+        call = self._connection.track_frame(self._metadata)
         writer = asyncio.create_task(self._write(call))
         error: SonolockError = UnavailableError("the server ended the session")
         try:
@@ -109,9 +111,10 @@ class Feeder:
         if not await admitted(call):
             return
         with suppress(*WRITE_ERRORS):
-            async for chunks in self._outbox:
-                chunks[0].skipped, self._skipped = self._skipped, 0
-                chunks[0].sent_at_s = time.monotonic()
+            async for request, chunks in self._outbox:
+                request.skipped, self._skipped = self._skipped, 0
+                request.sent_at_s = time.monotonic()
+                chunks[0] = request.SerializeToString() + chunks[0]
                 for chunk in chunks:
                     await call.write(chunk)
 

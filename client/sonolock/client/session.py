@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sonolock.client.connection import Connection
-from sonolock.client.feeder import Chunks, Feeder
+from sonolock.client.feeder import Feeder, Packed
 from sonolock.client.images import Image, as_frame
 from sonolock.client.opening import Opening
 from sonolock.client.watcher import AsyncWatcher
@@ -197,7 +197,7 @@ class AsyncSession:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _encode(self, image: Image, options: FrameOptions) -> Chunks:
+    def _encode(self, image: Image, options: FrameOptions) -> Packed:
         if unknown := options.keys() - FrameOptions.__optional_keys__:
             raise TypeError(f"a frame has no option {min(unknown)!r}")
         at_s, pose = options.get("captured_at_s"), options.get("probe_to_room")
@@ -212,20 +212,20 @@ class AsyncSession:
         if pose is not None:
             frame = replace(frame, probe_to_room=np.asarray(pose, np.float64))
         self._offline_s = frame.captured_at_s
-        chunks = list(in_chunks(frame, pb.TrackFrameRequest))
-        chunks[0].pose_age_s = options.get("pose_age_s", 0.0)
-        chunks[0].with_mask = options.get("with_mask", False)
-        return chunks
+        request = pb.TrackFrameRequest(
+            pose_age_s=options.get("pose_age_s", 0.0), with_mask=options.get("with_mask", False)
+        )
+        return request, list(in_chunks(frame))
 
-    async def _track(self, chunks: Chunks) -> Result:
+    async def _track(self, packed: Packed) -> Result:
         if not self._live:
             async with self._in_order:
-                return (await self._feeder.exchange(chunks, SLOW_CALL_S)).result
-        dated = await self._feeder.exchange(chunks, self._info.settings.max_age_s)
+                return (await self._feeder.exchange(packed, SLOW_CALL_S)).result
+        dated = await self._feeder.exchange(packed, self._info.settings.max_age_s)
         return (dated if dated.result.landmarks else dated.naming(self._info.landmarks)).now()
 
-    async def _submit(self, chunks: Chunks) -> None:
-        self._feeder.send(chunks)
+    async def _submit(self, packed: Packed) -> None:
+        self._feeder.send(packed)
         await asyncio.sleep(0)  # or a loop that only submits would never let a frame leave
 
     async def _call(self, method: Any, request: object, timeout_s: float = 0.0) -> SessionInfo:

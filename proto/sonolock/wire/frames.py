@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -11,14 +10,6 @@ from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Frame, Geometry, Pixels
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.transport import CHUNK_BYTES
-
-
-class _Carrier(Protocol):
-    @property
-    def frame(self) -> pb.Frame: ...
-
-
-M = TypeVar("M", bound=_Carrier)
 
 # A stream repeats its geometry, which is slow to check.
 _geometry = lru_cache(maxsize=256)(Geometry)
@@ -30,17 +21,29 @@ def encode_frame(frame: Frame, into: pb.Frame) -> None:
     into.pixels = frame.pixels.tobytes()
 
 
-def in_chunks(frame: Frame, carrier: Callable[[], M]) -> Iterator[M]:
-    """Yield new messages that carry a frame between them. Pixels are copied as they are yielded."""
-    pixels = np.ascontiguousarray(frame.pixels).reshape(-1)
-    for start in range(0, pixels.size, CHUNK_BYTES):
-        message = carrier()
-        chunk = message.frame
+def in_chunks(frame: Frame, carried: bool = True) -> Iterator[bytes]:
+    """Yield a frame as serialized messages: ones that carry it in field 15, or else `Frame`s.
+
+    Joining serialized messages merges them, so a carrier's other fields can simply be put in
+    front. The pixels are copied once here; through a message object it takes three copies.
+    """
+    pixels = np.ascontiguousarray(frame.pixels).reshape(-1).data
+    for start in range(0, len(pixels), CHUNK_BYTES):
+        chunk, data = pb.Frame(), pixels[start : start + CHUNK_BYTES]
         if start == 0:
             _encode_header(frame, chunk)
-        chunk.more = start + CHUNK_BYTES < pixels.size
-        chunk.pixels = pixels[start : start + CHUNK_BYTES].tobytes()
-        yield message
+        chunk.more = start + CHUNK_BYTES < len(pixels)
+        head = chunk.SerializeToString() + _field_15(len(data))
+        yield b"".join((_field_15(len(head) + len(data)) if carried else b"", head, data))
+
+
+def _field_15(length: int) -> bytes:
+    """Return the tag of `pixels` in a Frame and of `frame` in its carriers, and a varint length."""
+    encoded = bytearray([15 << 3 | 2])
+    while length > 127:
+        encoded.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*encoded, length])
 
 
 def decode_frame(message: pb.Frame, admit: Callable[[Geometry], None] = lambda _: None) -> Frame:

@@ -37,3 +37,11 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return False
+
+
+def reuse_large_buffers() -> None:
+    """Have the allocator keep frame-sized buffers, which cost a hundred page faults to get anew.
+
+    glibc hands them back to the kernel each time, until it has seen a larger block freed.
+    """
+    bytes(30 << 20)

@@ -53,7 +53,7 @@ class Call(Generic[R]):
         data = await self.context.read()
         return _parse(type(self.request), data) if isinstance(data, bytes) else None
 
-    async def write(self, response: Message) -> None:
+    async def write(self, response: Message | bytes) -> None:
         try:
             async with asyncio.timeout(WRITE_TIMEOUT_S):
                 await self.context.write(response)
@@ -68,7 +68,7 @@ def add_service(
     handlers = {
         method.name: _HANDLERS[method.client_streaming, method.server_streaming](
             _guarded(method, getattr(servicer, method.name), access, metrics),
-            response_serializer=GetMessageClass(method.output_type).SerializeToString,
+            response_serializer=_serialize,
         )
         for method in SERVICE.methods
     }
@@ -103,6 +103,10 @@ def _guarded(
         return None
 
     return guarded
+
+
+def _serialize(response: Message | bytes) -> bytes:
+    return response if isinstance(response, bytes) else response.SerializeToString()
 
 
 def _parse(kind: type[R], data: bytes) -> R:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from sonolock.server.app import Server, serving
 from sonolock.server.logs import json_logs
 from sonolock.server.settings import ServerSettings
+from sonolock.wire.transport import reuse_large_buffers
 
 # How long a thread that tracks a volume or writes a file may keep the GIL from the event loop.
 SWITCH_INTERVAL_S = 0.0002
@@ -18,6 +19,7 @@ SWITCH_INTERVAL_S = 0.0002
 def run(settings: ServerSettings, on_ready: Callable[[Server], None], until_eof: bool) -> None:
     """Serve until SIGTERM or Ctrl-C, then drain. A second signal cuts the drain short."""
     sys.setswitchinterval(SWITCH_INTERVAL_S)
+    reuse_large_buffers()
     with json_logs(settings.log_level):
         asyncio.run(_serve(settings, on_ready, until_eof))
 

@@ -52,8 +52,8 @@ class RecordingWriter:
         self._add("/header", header.opened_at_s, header.SerializeToString())
 
     def step(self, event: Event, frame: Frame | None, result: tracking_pb2.Result | None) -> None:
-        for chunk in in_chunks(frame, tracking_pb2.Seed) if frame else ():
-            self._add("/frames", event.at_s, chunk.frame.SerializeToString())
+        for chunk in in_chunks(frame, carried=False) if frame else ():
+            self._add("/frames", event.at_s, chunk)
         self._add("/events", event.at_s, event.SerializeToString())
         if result is not None:
             self._add("/results", event.at_s, result.SerializeToString())

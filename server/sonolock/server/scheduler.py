@@ -101,7 +101,7 @@ class Scheduler:
         except Exception as error:  # the device itself failed
             outcomes = [error] * len(batch)
         cost_s = (time.thread_time() - cpu_s) / len(batch)
-        self._cost_s += 0.2 * (max(cost_s, 1e-5) - self._cost_s)
+        self._cost_s = (self._cost_s + max(cost_s, 1e-5)) / 2
         # Sending a launch's results can take as long again. Only a gap beyond that is rest.
         self._rested_at_s = 2 * time.monotonic() - started_s
         for (_, future), outcome in zip(batch, outcomes, strict=True):

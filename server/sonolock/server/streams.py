@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Coroutine
+from itertools import chain, pairwise
 from typing import Any
 
 from sonolock.core.errors import InvalidInputError
@@ -12,7 +13,7 @@ from sonolock.core.settings import Purpose
 from sonolock.server.calls import Call
 from sonolock.server.hosted import HostedSession
 from sonolock.server.intake import Incoming, Intake
-from sonolock.server.listener import Listener
+from sonolock.server.listener import Listener, Outgoing
 from sonolock.server.security import metadata_of
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.frames import in_chunks
@@ -103,13 +104,17 @@ class Watch:
     async def _write(self, listener: Listener) -> None:
         async for outgoing in listener.outbox:
             frame = outgoing.answers.frame if listener.with_frames and outgoing.answers else None
-            kind = pb.WatchSessionResponse
-            for response in in_chunks(frame, kind) if frame else [kind()]:
-                if not response.frame.more:
-                    response.result.CopyFrom(outgoing.result)
-                    response.echo.token_s = self._token_s
-                    response.echo.elapsed_s = outgoing.made_at_s - self._token_at_s
-                await self._call.write(response)
+            if frame:
+                # The result rides on the last chunk, so each is written when the next is known.
+                for chunk, following in pairwise(chain(in_chunks(frame), [b""])):
+                    last = b"" if following else self._respond(outgoing)
+                    await self._call.write(last + chunk)
+            else:
+                await self._call.write(self._respond(outgoing))
+
+    def _respond(self, outgoing: Outgoing) -> bytes:
+        echo = pb.Echo(token_s=self._token_s, elapsed_s=outgoing.made_at_s - self._token_at_s)
+        return pb.WatchSessionResponse(result=outgoing.result, echo=echo).SerializeToString()
 
 
 async def _both(
