@@ -6,7 +6,6 @@ long run and a short one, so its start-up is shown apart.
 """
 
 import io
-import os
 import subprocess
 import sys
 import tempfile

@@ -81,6 +81,7 @@ def test_three_fixed_decimals_after_a_comma_are_decimals(read):
     [
         "Sequence,Scanner,Pixel size [cm/px],Notes\nCIL 02,GE E9,0.04\n0017,Philips,0.025,ok\n",
         "Spacings;;\nSEQUENCE ;Scanner;pixel_size\n;;cm\nCIL 02;GE;0,04\n0017;Philips;0,025\n",
+        "Scanner,Pixel size (cm),Name\nA,0.04,CIL 02\nGE E9,0.025,0017\n",
         'sequence pixel-size\n"CIL 02" 0,4 mm\n0017 0,25 mm\n',
         "sequence\tPixel size in \u00b5m\nCIL 02\t400\n0017\t250\n",
     ],

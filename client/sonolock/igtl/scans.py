@@ -101,26 +101,22 @@ class ScanMaker:
     def __init__(self, settings: BridgeSettings) -> None:
         self._settings = settings
         self._levels: Levels | None = None
-        self._geometry: Geometry | None = None
+        self._header: object = None
+        self._located: tuple[Geometry, Floats] | None = None
         self._first_stated_mm: Floats | None = None
 
     def make(self, message: Message, captured_at_s: float) -> Scan:
         image = decode_image(message)
-        axes = [axis for axis in range(3) if image.samples.shape[2 - axis] > 1]
-        if len(axes) < 2 or image.samples.shape[3] not in (1, 3, 4):
+        *sides, components = image.samples.shape
+        shape = [side for side in sides if side > 1]
+        if len(shape) < 2 or components not in (1, 3, 4):
             raise InvalidInputError("the IMAGE is not a grey or colour picture or volume")
-        pixels = self._to_8_bits(
-            image.samples.reshape(*(n for n in image.samples.shape[:3] if n > 1), -1)
-        )
-        # A 2D image's unit axis goes last, whichever it was.
-        px_to_world = image.px_to_world[:, [*axes, *(a for a in range(4) if a not in axes)]]
-        steps_mm = px_to_world[:3, : len(axes)]
-        stated_mm = np.linalg.norm(steps_mm, axis=0)
-        spacing_mm = self._spacing(stated_mm, pixels.shape[::-1])
-        steps_mm *= spacing_mm / stated_mm
+        pixels = self._to_8_bits(image.samples.reshape(*shape, components))
         is_lps = image.is_lps or self._settings.assume_lps
-        in_lps = px_to_world if is_lps else _RAS_TO_LPS @ px_to_world
-        geometry = self._steady_grid(pixels.shape[::-1], spacing_mm, in_lps)
+        header = (sides, image.px_to_world.tobytes(), is_lps)
+        if self._located is None or header != self._header:  # a probe at rest repeats it
+            self._located, self._header = self._locate(image, is_lps), header
+        geometry, px_to_world = self._located
         return Scan(Frame(pixels, geometry, captured_at_s), message.stamp_s, px_to_world, is_lps)
 
     def place(self, scan: Scan, probe_to_room: Floats | None, pose_age_s: float) -> Scan:
@@ -135,6 +131,19 @@ class ScanMaker:
             px_to_room = pose @ np.reshape(calibration.image_to_probe, (4, 4)) @ px_to_mm(geometry)
         frame = replace(scan.frame, probe_to_room=probe_to_room)
         return Scan(frame, scan.stamp_s, px_to_room, False, pose_age_s)
+
+    def _locate(self, image: Image, is_lps: bool) -> tuple[Geometry, Floats]:
+        """Return the grid to track on, and its place in the scanner's coordinates."""
+        sides = image.samples.shape[2::-1]
+        size_px = tuple(side for side in sides if side > 1)
+        # A 2D image's unit axis goes last, whichever it was.
+        px_to_world = image.px_to_world[:, [*sorted(range(3), key=lambda a: sides[a] == 1), 3]]
+        steps_mm = px_to_world[:3, : len(size_px)]
+        stated_mm = np.linalg.norm(steps_mm, axis=0)
+        spacing_mm = self._spacing(stated_mm, size_px)
+        steps_mm *= spacing_mm / stated_mm
+        in_lps = px_to_world if is_lps else _RAS_TO_LPS @ px_to_world
+        return self._steady_grid(size_px, spacing_mm, in_lps), px_to_world
 
     def _spacing(self, stated_mm: Floats, size_px: tuple[int, ...]) -> Vector:
         if not stated_mm.all():
@@ -160,7 +169,7 @@ class ScanMaker:
         self, size_px: tuple[int, ...], spacing_mm: Vector, in_lps: Floats
     ) -> Geometry:
         """Return the last grid unless it has really changed, since a change voids landmarks."""
-        last, is_volume = self._geometry, len(size_px) == 3
+        last, is_volume = self._located and self._located[0], len(size_px) == 3
         if (
             last
             and last.size_px == size_px
@@ -173,8 +182,7 @@ class ScanMaker:
             return last
         origin_mm = tuple(in_lps[:3, 3].tolist()) if is_volume else ()
         direction = tuple((in_lps[:3, :3] / spacing_mm).ravel().tolist()) if is_volume else ()
-        self._geometry = Geometry(size_px, spacing_mm, origin_mm, direction)
-        return self._geometry
+        return Geometry(size_px, spacing_mm, origin_mm, direction)
 
     def _to_8_bits(self, samples: Samples) -> Pixels:
         grey = samples[..., 0] if samples.shape[-1] == 1 else to_grey(samples)

@@ -32,7 +32,7 @@ def split_table(path: Path, text: str) -> tuple[list[str], list[Row]]:
     """Return the header, which may be empty, and the data rows, all of one width."""
     text = re.sub(r"(?<=\d)[\u00a0\u202f\u2009](?=\d{3}\b)", "", text)
     lines = unicodedata.normalize("NFKC", text).replace("\u2212", "-").split("\n")
-    separator = _separator(path, lines)
+    separator = _separator(lines)
     rows = list(_rows(path, lines, separator))
     numeric = [row.cells for row in rows[-_SAMPLE_ROWS:] if _has_number(row)]
     if not numeric:
@@ -58,21 +58,19 @@ def split_table(path: Path, text: str) -> tuple[list[str], list[Row]]:
     return header, body
 
 
-def _separator(path: Path, lines: Sequence[str]) -> str:
+def _separator(lines: Sequence[str]) -> str:
     sample = [line.strip() for line in lines if re.search(r"\d", line) and not _COMMENT.match(line)]
     sample = sample[-_SAMPLE_ROWS:]
     for separator in ";\t|":
         if 2 * sum(separator in line for line in sample) > len(sample):
             return separator
+    return "," if 2 * sum(map(_has_separating_comma, sample)) > len(sample) else _SPACES
 
-    # A comma may be a decimal mark, so the reading that gives the most numbers wins.
-    def score(separator: str) -> int:
-        rows = _rows(path, sample, separator)
-        return sum(1 if is_number(cell) else -1 for row in rows for cell in row.cells if cell)
 
-    has_commas = 2 * sum("," in line for line in sample) > len(sample)
-    has_spaces = all(_SPACES in line for line in sample)
-    return "," if has_commas and (not has_spaces or score(",") > score(_SPACES)) else _SPACES
+def _has_separating_comma(line: str) -> bool:
+    """Whether a comma does more than mark the decimals of a number among other words."""
+    words = _words(line)
+    return any("," in word and (len(words) == 1 or not is_number(word)) for word in words)
 
 
 def _rows(path: Path, lines: Sequence[str], separator: str) -> Iterator[Row]:
