@@ -136,6 +136,7 @@ def test_spacing_tables_as_people_save_them(tmp_path, text, facts):
     ("text", "cause"),
     [
         ("ETH-01 0.4 25\n", "no header"),
+        ("spacing_mm,fps\n0.4,25\n", "no column named sequence"),
         ("sequence,mm,fps\nETH-01,0.4,25\neth-01,0.5,25\n", "earlier row"),
         ("sequence,spacing_mm,fps\nETH-02,0.4,25\n", "spacing of the sequence ETH-01 is unknown"),
         ("sequence,spacing_mm\nETH-01,0.4\n", "--fps"),

@@ -34,13 +34,17 @@ def name_key(name: str) -> str:
 def read_facts(path: Path) -> dict[str, Facts]:
     """Return the rows by the `name_key` of their sequence."""
     table = read_table(path)
-    names = table.find(*_NAME) or 0
+    names = table.find(*_NAME)
+    if names is None and table.header and table.is_numeric(0):
+        raise InvalidInputError(f"{path} has no column named sequence")
     rate, group = table.find(*_RATE), table.find(*_GROUP)
     spacings_mm = [table.numbers(column, "mm").tolist() for column in _spacing_columns(table)]
     rates = None if rate is None else table.numbers(rate, "hz").tolist()
     groups = None if group is None else table.texts(group)
     rows: dict[str, Facts] = {}
-    for row, name in enumerate(table.texts(names)):
+    for row, name in enumerate(table.texts(names or 0)):
+        if not name:
+            raise table.error(row, "the sequence's name is empty")
         facts = Facts(
             tuple(axis[row] for axis in spacings_mm) or None,
             rates[row] if rates else None,
