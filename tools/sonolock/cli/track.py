@@ -15,7 +15,6 @@ from sonolock.cli.progress import with_progress
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Frame, Vector
 from sonolock.core.observation import SeedWarning, State
-from sonolock.core.state import check_name
 from sonolock.offline.runs import LocalRun, RemoteRun, Run, settings_for
 from sonolock.offline.table import Sink, writing_table
 from sonolock.sources import Source, open_source
@@ -64,7 +63,7 @@ def command(
     token_file: connection.TokenFileOption = None,
 ) -> None:
     """Track landmarks or a 3D target through a file or folder. With neither, suggest landmarks."""
-    points_px = _parse_landmarks(landmark or [])
+    points_px = options.parse_landmarks(landmark or [])
     source = open_source(path, options.parse_spacing(spacing), fps, list(points_px.values()))
     settings = settings_for(source, horizon_ms)
     _check_input(source, start, bool(points_px), library, masks_out)
@@ -111,18 +110,6 @@ def command(
     for name, counts in states.items():
         shares = ", ".join(f"{counts[state]} {state}" for state in reversed(State))
         print(f"{name}: {counts.total()} frames, {shares}")
-
-
-def _parse_landmarks(texts: list[str]) -> dict[str, Vector]:
-    points_px: dict[str, Vector] = {}
-    for number, text in enumerate(texts, 1):
-        name, named, point = text.rpartition("=")
-        name = name.strip() if named else f"L{number}"
-        check_name(name)
-        if name in points_px:
-            raise InvalidInputError(f"two landmarks are named {name!r}")
-        points_px[name] = options.parse_numbers(point, "--landmark", "[NAME=]X,Y", (2,))
-    return points_px
 
 
 def _check_input(

@@ -8,6 +8,7 @@ import typer
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Vector
+from sonolock.core.state import check_name
 
 if TYPE_CHECKING:
     from sonolock.landmark.engine import Engine
@@ -43,6 +44,19 @@ def parse_numbers(text: str, option: str, form: str, counts: tuple[int, ...]) ->
 def parse_spacing(text: str | None) -> Vector | None:
     form = "MM or X,Y[,Z], with a decimal point"
     return None if text is None else parse_numbers(text, "--spacing", form, (1, 2, 3))
+
+
+def parse_landmarks(texts: list[str]) -> dict[str, Vector]:
+    """Read `--landmark` values. Unnamed ones are L1, L2 and so on, by their place."""
+    points_px: dict[str, Vector] = {}
+    for number, text in enumerate(texts, 1):
+        name, named, point = text.rpartition("=")
+        name = name.strip() if named else f"L{number}"
+        check_name(name)
+        if name in points_px:
+            raise InvalidInputError(f"two landmarks are named {name!r}")
+        points_px[name] = parse_numbers(point, "--landmark", "[NAME=]X,Y", (2,))
+    return points_px
 
 
 def open_engine(
