@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -10,6 +11,7 @@ import numpy as np
 import typer
 
 from sonolock.cli.local_server import LocalServer
+from sonolock.cli.view import BrowserOption, viewing
 from sonolock.client import Client, Result, Session, State, Window
 from sonolock.core.errors import PreconditionError
 from sonolock.core.frame import Floats, Frame
@@ -19,6 +21,8 @@ WINDOW_MM = 4.0
 AGREEMENT_MM = 6.0  # the liver deforms, and the landmarks are far apart
 HORIZON_S = 0.1
 SET_UP_SHARE = 0.3  # of the run: then the mean position so far becomes the reference
+VIEWED_SET_UP_S = 4.0
+VIEWED_LIFT_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -42,11 +46,18 @@ class Tally:
 
 
 def command(
-    seconds: Annotated[float, typer.Option(min=1, max=86400, help="How long to run.")] = 12,
+    seconds: Annotated[
+        float | None,
+        typer.Option(min=1, max=86400, help="How long to run: 12 s, or with --view an hour."),
+    ] = None,
     volumes: Annotated[bool, typer.Option("--volumes", help="Track a 3D target.")] = False,
+    view: Annotated[bool, typer.Option("--view", help="Watch and operate it in a page.")] = False,
+    browser: BrowserOption = True,
 ) -> None:
     """Track the built-in phantom through a real server, and print the error and the latency."""
-    lifts_s = ((0.7 * seconds, 0.7 * seconds + min(1.0, seconds / 10)),)
+    seconds = seconds or (3600 if view else 12)
+    lift_at_s = min(0.7 * seconds, VIEWED_LIFT_S) if view else 0.7 * seconds
+    lifts_s = ((lift_at_s, lift_at_s + min(1.0, seconds / 10)),)
     with LocalServer() as server, Client(server.address) as client:
         info = client.info()
         print(f"Server on {server.address}: {info.preset} preset, {info.runtime}, {info.device}")
@@ -54,6 +65,7 @@ def command(
         print(f"{scene.title}; the probe is lifted at {lifts_s[0][0]:.1f} s")
         window = Window((-WINDOW_MM,) * scene.axes, (WINDOW_MM,) * scene.axes)
         with client.session(
+            session_id="phantom-demo",
             frame_period_s=1 / scene.fps,
             max_age_s=5 / scene.fps,
             horizon_s=HORIZON_S,
@@ -61,7 +73,11 @@ def command(
             agreement_mm=AGREEMENT_MM,
         ) as session:
             scene.seed(session)
-            _summarise(_stream(scene, session, seconds), session)
+            if view:
+                with suppress(KeyboardInterrupt), viewing(server.address, session.id, browser):
+                    _play(scene, session, seconds)
+            else:
+                _summarise(_stream(scene, session, seconds), session)
 
 
 def _liver_scene(lifts_s: tuple[tuple[float, float], ...]) -> Scene:
@@ -131,6 +147,16 @@ def _stream(scene: Scene, session: Session, seconds: float) -> Tally:
         if not armed and time_s >= SET_UP_SHARE * seconds:
             armed = _arm(session, min(time_s, 10))
     return tally
+
+
+def _play(scene: Scene, session: Session, seconds: float) -> None:
+    """Arm once, then leave the session to the page. Its edits would make an error meaningless."""
+    armed, untouched = False, session.info().revision
+    for time_s, frame, _ in _paced(scene, seconds):
+        result = session.track(frame, captured_at_s=time.monotonic())
+        is_due = time_s >= min(SET_UP_SHARE * seconds, VIEWED_SET_UP_S)
+        if is_due and not armed and result.revision == untouched:
+            armed = _arm(session, min(time_s, VIEWED_SET_UP_S))
 
 
 def _arm(session: Session, mean_of_s: float) -> bool:

@@ -1,0 +1,131 @@
+"""`sonolock view`: a live session, a file or a recording in a browser."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+import threading
+import webbrowser
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sonolock.cli import connection
+from sonolock.cli import tracking_options as options
+from sonolock.core.errors import InvalidInputError, PreconditionError
+
+if TYPE_CHECKING:
+    from sonolock.viewer.feed import Feed
+
+RECORDING_SUFFIX = ".mcap"
+BrowserOption = Annotated[bool, typer.Option(help="Open the page, beside printing its address.")]
+
+
+def command(
+    path: Annotated[
+        Path | None,
+        typer.Argument(metavar="[INPUT]", help="A file, folder or recording; else a live session."),
+    ] = None,
+    session: Annotated[
+        str | None, typer.Option(metavar="ID", help="Needed if the server has several.")
+    ] = None,
+    library: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A 3D target, from `library build`.")
+    ] = None,
+    spacing: options.SpacingOption = None,
+    fps: options.FpsOption = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The page's port on 127.0.0.1; 0 is any free one.")
+    ] = 0,
+    browser: BrowserOption = True,
+    preset: options.PresetOption = None,
+    weights: options.WeightsOption = None,
+    runtime: options.RuntimeOption = None,
+    device: options.DeviceOption = None,
+    server: connection.ServerOption = None,
+    ca: connection.CaOption = None,
+    cert: connection.CertOption = None,
+    key: connection.KeyOption = None,
+    token_file: connection.TokenFileOption = None,
+    until_eof: Annotated[bool, typer.Option("--until-eof", hidden=True)] = False,
+) -> None:
+    """Watch and operate a live session, track through a file, or look at a recording."""
+    from sonolock.viewer.player import Player
+
+    for_files = {"library": library, "spacing": spacing, "fps": fps, "preset": preset}
+    for_files |= {"weights": weights, "runtime": runtime, "device": device}
+    for_sessions = {"server": server, "session": session, "ca": ca, "cert": cert, "key": key}
+    for_sessions["token-file"] = token_file
+    feed: AbstractAsyncContextManager[Feed]
+    if path is None:
+        from sonolock.client.client import DEFAULT_ADDRESS
+        from sonolock.viewer.live import live_feed
+
+        _refuse("a live session", **for_files)
+        credentials = connection.credentials(ca, cert, key, token_file)
+        feed = live_feed(server or DEFAULT_ADDRESS, credentials, session)
+    elif path.suffix.lower() == RECORDING_SUFFIX:
+        from sonolock.viewer.recordings import RecordingReel
+
+        _refuse("a recording", **for_files, **for_sessions)
+        feed = nullcontext(Player(RecordingReel(path)))
+    else:
+        from sonolock.viewer.files import FileReel
+        from sonolock.viewer.scene import Scale
+
+        _refuse("a file", **for_sessions)
+        engine = partial(options.open_engine, preset, weights, runtime, device)
+        reel = FileReel(path, Scale(options.parse_spacing(spacing), fps), library, engine)
+        options.check_tracker_options(reel.ndim, library, preset, (weights, runtime, device))
+        feed = nullcontext(Player(reel))
+    with suppress(KeyboardInterrupt, asyncio.CancelledError):
+        asyncio.run(_serve(feed, port, browser, until_eof))
+
+
+@contextmanager
+def viewing(address: str, session_id: str, browser: bool) -> Iterator[None]:
+    """Show a session from a child process, where the page takes no time from the caller."""
+    words = ["view", "--server", address, "--session", session_id, "--until-eof"]
+    with subprocess.Popen(
+        [
+            sys.executable,
+            "-P",
+            "-m",
+            "sonolock.cli",
+            *words,
+            f"--{'' if browser else 'no-'}browser",
+        ],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as child:
+        if not (ready := child.stdout and child.stdout.readline()):
+            raise PreconditionError("the viewer did not start")
+        print(ready, end="", flush=True)
+        yield
+
+
+def _refuse(subject: str, **unused: object) -> None:
+    for name, value in unused.items():
+        if value is not None:
+            raise InvalidInputError(f"--{name} does not apply to {subject}")
+
+
+async def _serve(
+    opening: "AbstractAsyncContextManager[Feed]", port: int, browser: bool, until_eof: bool
+) -> None:
+    from sonolock.viewer.site import serving
+
+    async with opening as feed, serving(feed, port) as addresses:
+        loop, running = asyncio.get_running_loop(), asyncio.create_task(feed.run())
+        loop.add_signal_handler(signal.SIGTERM, running.cancel)
+        if until_eof:
+            loop.add_reader(sys.stdin, running.cancel)
+        print(f"The viewer is at {addresses.page} (Ctrl-C stops it)", flush=True)
+        if browser:  # some browsers' commands return only when their window is closed
+            threading.Thread(target=webbrowser.open, args=[addresses.once], daemon=True).start()
+        await running

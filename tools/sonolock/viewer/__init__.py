@@ -1,0 +1,1 @@
+"""A web page for a live session, a file or a recording."""

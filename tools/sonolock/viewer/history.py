@@ -1,0 +1,73 @@
+"""The last seconds of results, from which the page draws its trails and charts."""
+
+from collections import deque
+from itertools import islice
+from typing import NamedTuple
+
+from sonolock.core.frame import Vector
+from sonolock.core.observation import State
+from sonolock.core.result import Displacement, Result
+
+SPAN_S = 20.0
+MOST_SAMPLES = 4096
+
+
+class Point(NamedTuple):
+    """A landmark, without its mask."""
+
+    name: str
+    state: State
+    position_px: Vector | None
+    position_mm: Vector | None  # in the window's frame
+    apce: float | None
+
+
+class Sample(NamedTuple):
+    """What is kept of a result."""
+
+    time_s: float
+    allowed: bool
+    latency_s: float | None
+    target: Displacement | None
+    points: tuple[Point, ...]
+
+    @classmethod
+    def of(cls, time_s: float, result: Result, latency_s: float | None) -> "Sample":
+        points = tuple(
+            Point(name, seen.state, seen.position_px, seen.room_mm or seen.position_mm, seen.apce)
+            for name, seen in result.landmarks.items()
+        )
+        answers = result.captured_at_s is not None
+        return cls(time_s, result.beam_on, latency_s if answers else None, result.target, points)
+
+
+class Cursor(NamedTuple):
+    """How much of a history a page has."""
+
+    cuts: int = -1
+    added: int = 0
+
+
+class History:
+    """One store for all pages. Each is sent only what it lacks."""
+
+    def __init__(self) -> None:
+        self._samples: deque[Sample] = deque(maxlen=MOST_SAMPLES)
+        self.cursor = Cursor(0, 0)
+
+    def add(self, sample: Sample) -> None:
+        self._samples.append(sample)
+        self.cursor = Cursor(self.cursor.cuts, self.cursor.added + 1)
+        while self._samples[0].time_s < sample.time_s - SPAN_S:
+            self._samples.popleft()
+
+    def cut(self) -> None:
+        """Start again, as after a jump in time."""
+        self._samples.clear()
+        self.cursor = Cursor(self.cursor.cuts + 1, 0)
+
+    def since(self, cursor: Cursor) -> tuple[bool, list[Sample]]:
+        """Return whether the page must drop what it has, and the samples that follow."""
+        if cursor.cuts != self.cursor.cuts:
+            return True, list(self._samples)
+        return False, list(islice(reversed(self._samples), self.cursor.added - cursor.added))[::-1]

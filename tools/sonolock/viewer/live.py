@@ -1,0 +1,141 @@
+"""A session on a server, watched and operated through the SDK."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from sonolock.client import AsyncClient, AsyncSession, AsyncWatcher, Credentials, Update
+from sonolock.core.errors import NotFoundError, PreconditionError, SonolockError
+from sonolock.core.frame import Frame
+from sonolock.core.observation import SeedReport
+from sonolock.core.result import HoldReason
+from sonolock.core.settings import Purpose
+from sonolock.viewer.commands import Arm, Command, Disarm, Place, Remove, SetWindow, Zero
+from sonolock.viewer.feed import Feed
+from sonolock.viewer.history import Sample
+from sonolock.viewer.scene import Mode, Scene, Still
+from sonolock.wire.info import SessionInfo
+
+POLL_S = 0.5
+BACKLOG = 4  # so that a tick does not displace the frame before it
+
+
+@asynccontextmanager
+async def live_feed(
+    address: str, credentials: Credentials, session_id: str | None
+) -> AsyncIterator["LiveFeed"]:
+    """Watch the named session, or the server's only one."""
+    async with AsyncClient(address, credentials) as client:
+        session = await client.attach(session_id or await _only_session(client, address))
+        info, watcher = await session.info(), await session.watch(frames=True, backlog=BACKLOG)
+        yield LiveFeed(f"{session.id} on {address}", session, watcher, info)
+
+
+async def _only_session(client: AsyncClient, address: str) -> str:
+    ids = [info.id for info in await client.sessions()]
+    if not ids:
+        raise NotFoundError(f"no session is open on {address}; start its feeder first")
+    if len(ids) > 1:
+        raise PreconditionError(
+            f"{address} has {len(ids)} sessions; choose one with --session: {', '.join(ids)}"
+        )
+    return ids[0]
+
+
+class LiveFeed(Feed):
+    """It stays with one id: another session could be another patient."""
+
+    def __init__(
+        self, title: str, session: AsyncSession, watcher: AsyncWatcher, info: SessionInfo
+    ) -> None:
+        super().__init__()
+        self._title, self._session, self._watcher, self._info = title, session, watcher, info
+        self._still: Still | None = None
+        self._reports: dict[str, SeedReport] = {}
+        self._outdated = asyncio.Event()
+        self._in_order = asyncio.Lock()
+
+    def scene(self) -> Scene:
+        mode = Mode.LIVE if self._info.settings.purpose is Purpose.LIVE else Mode.OFFLINE
+        result, now_s, notice = self._watcher.latest, time.monotonic(), self._info.storage_error
+        return Scene(
+            mode, self._title, result, self._info, now_s, self._still, self._reports, notice=notice
+        )
+
+    async def run(self) -> None:
+        await asyncio.gather(self._follow(), self._poll())
+
+    async def apply(self, command: Command, clicked: Still | None) -> None:
+        if isinstance(command, Disarm):  # it waits for nothing
+            self._adopt(await self._session.disarm())
+            return
+        async with self._in_order:
+            self._adopt(await self._session.info())
+            if isinstance(command, Arm):
+                await self._arm(command)
+            elif self._info.armed:  # a stray click must not interrupt a treatment
+                raise PreconditionError("the session is armed; disarm it before you change it")
+            else:
+                await self._edit(command, clicked)
+
+    async def _arm(self, command: Arm) -> None:
+        if command.epoch != str(self._info.epoch):
+            raise PreconditionError("the session was opened anew: check it, then arm again")
+        self._adopt(await self._session.arm(command.revision))
+
+    async def _edit(self, command: Command, clicked: Still | None) -> None:
+        session = self._session
+        match command:
+            case Place() if clicked and clicked.geometry:
+                name = command.name_among(self._info.landmarks)
+                frame = Frame(clicked.pixels, clicked.geometry, clicked.time_s)
+                reports = await session.init_landmarks(frame, {name: (command.x_px, command.y_px)})
+                self._adopt(await session.info())
+                self._reports |= reports
+            case Remove():
+                self._adopt(await session.remove_landmark(command.name))
+            case SetWindow():
+                self._adopt(await session.update(window=command.window()))
+            case Zero():
+                self._adopt(await session.zero_here(command.duration_s))
+            case _:
+                raise PreconditionError(f"{command.do!r} is for files, not for a session")
+
+    async def _follow(self) -> None:
+        while True:
+            async for update in self._watcher:
+                self._take(update)
+            await asyncio.sleep(POLL_S)
+            with suppress(SonolockError):  # it has ended, but its feeder may restore it
+                ended = self._watcher
+                self._watcher = await self._session.watch(frames=True, backlog=BACKLOG)
+                await ended.close()
+
+    def _take(self, update: Update) -> None:
+        result, frame = update
+        if frame:
+            self._still = Still.of(frame, result)
+        latency_s = result.age_s if result.purpose is Purpose.LIVE else None
+        self.history.add(Sample.of(time.monotonic(), result, latency_s))
+        info, armed = self._info, HoldReason.DISARMED not in result.reasons
+        if (result.epoch, result.revision, armed) != (info.epoch, info.revision, info.armed):
+            self._outdated.set()
+        self.announce()
+
+    async def _poll(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._outdated.wait(), POLL_S)
+            self._outdated.clear()
+            with suppress(SonolockError):  # the watcher shows a lost server as a hold
+                self._adopt(await self._session.info())
+
+    def _adopt(self, info: SessionInfo) -> None:
+        if info.epoch != self._info.epoch:
+            self._reports = {}
+        elif info.revision < self._info.revision:
+            return  # an answer that was overtaken
+        self._info = info
+        self._reports = {n: report for n, report in self._reports.items() if n in info.landmarks}
+        self.announce()

@@ -1,0 +1,83 @@
+"""Sending scenes to pages.
+
+A page asks for each message. So nothing queues up for a slow one, and the page can date each
+answer on its own clock: it was made no sooner than `waited_s` after the page asked.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from itertools import count
+
+from sonolock.core.errors import PreconditionError
+from sonolock.core.frame import Vector
+from sonolock.viewer.feed import Feed
+from sonolock.viewer.history import Cursor
+from sonolock.viewer.messages import describe_picture, describe_sample, describe_scene, encode
+from sonolock.viewer.pictures import Plane, planes_of
+from sonolock.viewer.scene import Still
+
+HEARTBEAT_S = 0.2
+KEPT_PICTURES = 32  # a click can be on any of the last few that were sent
+
+
+class Gallery:
+    """Numbers and encodes the pictures that pages ask for, each once."""
+
+    def __init__(self) -> None:
+        self._numbers = count(1)
+        self._clickable: dict[int, Still] = {}
+        self._latest: tuple[Still, int, list[Plane]] | None = None
+        self._centre_px: Vector | None = None  # slices stay where a lost target was last seen
+        self._turn = asyncio.Lock()
+
+    async def show(self, still: Still) -> tuple[int, list[Plane]]:
+        async with self._turn:
+            if self._latest is None or self._latest[0] is not still:
+                number = next(self._numbers)
+                if still.is_volume:
+                    for seen in still.landmarks.values():
+                        self._centre_px = seen.position_px or self._centre_px
+                else:
+                    self._clickable[number] = still
+                self._clickable.pop(number - KEPT_PICTURES, None)
+                planes = await asyncio.to_thread(planes_of, still, self._centre_px)
+                self._latest = still, number, planes
+            return self._latest[1:]
+
+    def clicked(self, number: int) -> Still:
+        if number not in self._clickable:
+            raise PreconditionError("that picture is too old to place a landmark on; click again")
+        return self._clickable[number]
+
+
+class Page:
+    """What one page has been sent."""
+
+    def __init__(self, feed: Feed, gallery: Gallery) -> None:
+        self._feed, self._gallery = feed, gallery
+        self._news: asyncio.Event | None = None
+        self._still: Still | None = None
+        self._cursor = Cursor()
+
+    async def answer(self) -> bytes:
+        """Return the newest scene: when it changes, or else as a heartbeat."""
+        feed, asked_s = self._feed, time.monotonic()
+        if self._news:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), HEARTBEAT_S)
+        # Read before the scene is, so that the page can only underrate how long it holds.
+        waited_s = time.monotonic() - asked_s
+        self._news, scene = feed.news, feed.scene()
+        cut, samples = feed.history.since(self._cursor)
+        self._cursor = feed.history.cursor
+        message = describe_scene(scene) | {"waited_s": waited_s, "cut": cut}
+        message["samples"] = [describe_sample(sample) for sample in samples]
+        planes: list[Plane] = []
+        if scene.still is None:
+            message["picture"] = None
+        elif scene.still is not self._still:
+            number, planes = await self._gallery.show(scene.still)
+            message["picture"] = describe_picture(number, scene.still, planes)
+        self._still = scene.still
+        return encode(message, planes)

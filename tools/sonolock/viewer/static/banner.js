@@ -1,0 +1,73 @@
+// The banner. "Beam on" is a lease: unless a fresh scene renews it, the banner turns to hold.
+
+import { byId, setText } from "./dom.js";
+import { MODES, REASONS } from "./words.js";
+
+const FEED_LOST_MS = 1000; // five heartbeats
+
+let timer = 0;
+let lease = null;
+
+export const isFed = (scene) =>
+  Boolean(scene) && !document.hidden && performance.now() < scene.madeAt + FEED_LOST_MS;
+
+/** Show a scene, or null for none, and call `onChange` if it lapses before the next. */
+export function showBanner(scene, onChange) {
+  clearTimeout(timer);
+  lease?.cancel();
+  if (!isFed(scene)) {
+    paint("lost", "HOLD", "This page has lost its feed. Is “sonolock view” still running?");
+    return;
+  }
+  const onUntil = scene.madeAt + Math.min(scene.beam_on_for_s * 1000, FEED_LOST_MS);
+  const isOn = scene.beam_on_for_s > 0 && performance.now() < onUntil;
+  if (isOn) {
+    uncoverUntil(onUntil);
+    paint("on", "BEAM ON", "The gate allows the beam");
+  } else if (scene.mode === "live") {
+    paint("hold", "HOLD", reasonsOf(scene) || REASONS.expired);
+  } else {
+    paint("past", "NOT LIVE", pastOf(scene));
+  }
+  setText(byId("mode"), MODES[scene.mode]);
+  setText(byId("title"), scene.title);
+  const lapse = () => {
+    showBanner(scene, onChange);
+    onChange();
+  };
+  timer = setTimeout(lapse, (isOn ? onUntil : scene.madeAt + FEED_LOST_MS) - performance.now());
+}
+
+/**
+ * A "hold" lies over every "beam on", and only this animation keeps it transparent. Browsers run
+ * such animations off the page's thread, so the hold appears even if this script hangs.
+ */
+function uncoverUntil(until) {
+  const timing = { duration: FEED_LOST_MS, easing: "steps(1, end)", fill: "both" };
+  lease = byId("cover").animate({ opacity: [0, 1] }, timing);
+  lease.startTime = until - FEED_LOST_MS;
+}
+
+function paint(state, verdict, why) {
+  byId("banner").dataset.state = state;
+  setText(byId("verdict"), verdict);
+  setText(byId("why"), why);
+}
+
+function reasonsOf(scene, leftOut) {
+  const words = scene.reasons.filter((code) => code !== leftOut).map((code) => REASONS[code] ?? code);
+  return [...words, scene.detail].filter(Boolean).join(" · ");
+}
+
+function pastOf(scene) {
+  if (scene.mode === "recording") {
+    const digits = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
+    const format = { ...digits, fractionalSecondDigits: 3, timeZoneName: "short" };
+    const when = new Date(scene.utc_s * 1000);
+    const gate = scene.was_allowed ? "the gate was open" : `the gate held: ${reasonsOf(scene)}`;
+    return `On ${when.toLocaleDateString("sv")} at ${when.toLocaleTimeString("en-GB", format)} ${gate}`;
+  }
+  const findings = reasonsOf(scene, "offline");
+  const isInside = scene.mode === "file" && scene.window && scene.target && !findings;
+  return ["No beam is gated", isInside ? "Inside the window" : findings].filter(Boolean).join(" · ");
+}

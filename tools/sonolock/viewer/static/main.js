@@ -1,0 +1,96 @@
+// Keeps the newest scene. The banner follows it at once, and the rest when the browser has time.
+
+import { isFed, showBanner } from "./banner.js";
+import { drawCharts } from "./charts.js";
+import { byId, setTextOrHide } from "./dom.js";
+import { drawGate, setUpGate } from "./gate.js";
+import { drawLandmarks, selection, setUpLandmarks } from "./landmarks.js";
+import { follow } from "./link.js";
+import { develop, drawStage } from "./stage.js";
+import { drawTransport, setUpTransport } from "./transport.js";
+import { MODES } from "./words.js";
+
+const MOST_SAMPLES = 4096;
+
+let scene = null;
+let isOpen = false;
+let samples = [];
+let picture = null;
+let undeveloped = null;
+let isDrawing = false;
+let isDue = false;
+
+function take(next, jpegs) {
+  [scene, isOpen] = [next, true];
+  showBanner(scene, redraw);
+  samples = [...(scene.cut ? [] : samples), ...scene.samples]
+    .filter((sample) => sample.time_s >= scene.time_s - scene.span_s)
+    .slice(-MOST_SAMPLES);
+  if (scene.picture !== undefined) undeveloped = [scene.picture, jpegs];
+  redraw();
+}
+
+function lose() {
+  isOpen = false;
+  showBanner(null);
+  redraw();
+}
+
+async function redraw() {
+  isDue = true;
+  if (isDrawing || !scene) return;
+  isDrawing = true;
+  try {
+    while (isDue) {
+      await new Promise(requestAnimationFrame);
+      isDue = false;
+      const [arrived, drawn] = [undeveloped, scene];
+      undeveloped = null;
+      if (arrived) {
+        const developed = arrived[0] && (await develop(...arrived));
+        picture?.planes.forEach((plane) => plane.bitmap.close());
+        picture = developed;
+      }
+      draw(drawn);
+    }
+  } finally {
+    isDrawing = false;
+  }
+}
+
+function draw(drawn) {
+  const isVolume = picture?.planes.length === 3;
+  const hasFeed = isOpen && isFed(scene);
+  const view = {
+    scene: { ...drawn, isVolume },
+    picture,
+    samples: samples.filter((sample) => sample.time_s <= drawn.time_s),
+    marks: picture?.marks.filter((mark) => drawn.names.includes(mark.name)) ?? [],
+    axes: drawn.in_room || isVolume ? 3 : picture ? 2 : (drawn.window?.low_mm.length ?? 2),
+    isCurrent: hasFeed && drawn.current,
+    canEdit: hasFeed && drawn.mode !== "recording" && !drawn.armed,
+  };
+  document.body.classList.toggle("old", !view.isCurrent);
+  setTextOrHide(byId("stamp"), stampOf(view));
+  setTextOrHide(byId("notice"), drawn.notice);
+  drawTransport(view);
+  drawLandmarks(view);
+  drawGate(view);
+  drawStage({ ...view, selected: selection() });
+  drawCharts(view);
+}
+
+/** The image carries its own mark, for whoever sees it without the banner. */
+function stampOf({ scene, isCurrent }) {
+  if (!picture) return "NO IMAGE YET";
+  const origin = scene.mode === "live" ? "" : MODES[scene.mode].toUpperCase();
+  return [origin, isCurrent ? "" : "OLD IMAGE"].filter(Boolean).join(" · ");
+}
+
+setUpLandmarks(redraw);
+setUpGate(redraw);
+setUpTransport();
+addEventListener("resize", redraw);
+// A hidden tab must not come back showing what it showed last.
+document.addEventListener("visibilitychange", () => document.hidden && lose());
+follow(take, lose);

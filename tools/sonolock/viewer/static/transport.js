@@ -1,0 +1,80 @@
+// Playing and scrubbing, and the spacing and rate of a file that does not state them.
+
+import { byId, make, readNumber, setText } from "./dom.js";
+import { send } from "./link.js";
+
+const scrubber = byId("scrubber");
+let playback = null;
+let wanted = null; // where the user has gone, until the scene has followed
+let isSending = false;
+let isHeld = false;
+
+/** A drag makes many positions. One is on its way at a time, and the newest wins. */
+async function seek(index) {
+  wanted = Math.min(Math.max(index, 0), playback.count - 1);
+  if (isSending) return;
+  isSending = true;
+  for (let sent = null; wanted !== null && sent !== wanted; ) await send({ do: "seek", index: (sent = wanted) });
+  isSending = false;
+}
+
+function toggle() {
+  wanted = null;
+  send({ do: playback.playing ? "pause" : "play" });
+}
+
+const step = (by) => seek((wanted ?? playback.index) + by);
+
+export function setUpTransport() {
+  byId("play").onclick = toggle;
+  byId("back").onclick = () => step(-1);
+  byId("forward").onclick = () => step(1);
+  scrubber.oninput = () => seek(scrubber.valueAsNumber);
+  scrubber.onpointerdown = () => (isHeld = true);
+  for (const type of ["pointerup", "pointercancel"]) addEventListener(type, () => (isHeld = false));
+  addEventListener("keydown", (event) => {
+    const action = { " ": toggle, ArrowLeft: () => step(-1), ArrowRight: () => step(1) }[event.key];
+    const isTaken = event.target.matches(`input:not(#scrubber)${event.key === " " ? ", button" : ""}`);
+    if (!playback || !action || isTaken || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    action();
+  });
+  byId("scale").onsubmit = (event) => {
+    event.preventDefault();
+    send(() => {
+      const typed = [...byId("spacings").querySelectorAll("input")].map(readNumber);
+      if (typed.includes(null) && typed.some((mm) => mm !== null)) throw new RangeError("give the pixel size on every axis");
+      return { do: "scale", spacing_mm: typed.includes(null) ? null : typed, fps: readNumber(byId("fps")) };
+    });
+  };
+}
+
+export function drawTransport({ scene, axes }) {
+  playback = scene.playback;
+  byId("transport").hidden = !playback;
+  byId("scale").hidden = !scene.scale;
+  if (scene.scale) drawScale(scene.scale, axes);
+  if (!playback) return;
+  const { index, count, time_s, duration_s, playing } = playback;
+  if (wanted === index || (!isSending && (playing || scene.notice))) wanted = null;
+  scrubber.max = count - 1;
+  if (!isHeld) scrubber.value = wanted ?? index;
+  setText(byId("play"), playing ? "Pause" : "Play");
+  const outOf = (now, last) => `${now.padStart(last.length)} / ${last}`;
+  const times = scene.scale && !scene.scale.fps ? "" : `  ${outOf(time_s.toFixed(2), duration_s.toFixed(2))} s`;
+  const unit = scene.mode === "file" ? "frame" : "result";
+  setText(byId("position"), `${unit} ${outOf(String(index), String(count - 1))}${times}`);
+}
+
+/** What is known shows as a placeholder: a field that is left empty stays the file's to say. */
+function drawScale({ spacing_mm, fps }, axes) {
+  const spacings = byId("spacings");
+  if (spacings.children.length !== axes) {
+    const field = (name) => make("label", {}, `${name} `, make("input", { ariaLabel: `${name} pixel size` }), " mm");
+    spacings.replaceChildren(...[..."xyz".slice(0, axes)].map(field));
+  }
+  const known = [...Array.from({ length: axes }, (_, axis) => spacing_mm?.[axis]), fps];
+  byId("scale").querySelectorAll("input").forEach((input, n) => {
+    input.placeholder = known[n] ? Number(known[n].toPrecision(3)) : "?";
+  });
+}
