@@ -186,6 +186,15 @@ def test_limits_are_stated_and_refused():
         assert "max_frame_pixels" in result.detail
 
 
+def test_a_large_message_of_tiny_fields_is_refused_unparsed(server, client):
+    session, big = client.session(0.2), np.random.default_rng(0).integers(0, 99, (1200, 1200), "u1")
+    session.init_landmark("a", big, x_px=600, y_px=600)
+    assert client.restore(session.snapshot()).info().landmarks == ("a",)
+    request = pb.OpenSessionRequest(snapshot=pb.Snapshot.FromString(b"\x1a\x00" * 600_000))
+    with Bare(server.address) as bare, pytest.raises(grpc.RpcError, match="little but pixels"):
+        bare.stub.OpenSession(request)
+
+
 def test_one_bad_point_adds_no_landmark(client):
     session = client.session(0.5)
     with pytest.raises(InvalidInputError, match=r"'far' .* outside the 256x224 image"):

@@ -134,6 +134,6 @@ class AsyncWatcher:
 
     def _hold(self, detail: str) -> None:
         hold = self._latest.unanswered(HoldReason.DISCONNECTED, detail)
-        if hold != self._latest or not self._told.result.sequence:
+        if hold != self._latest:
             self._latest = hold
             self._inbox.put((hold, None))

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import grpc
 from google.protobuf import any_pb2
 from google.protobuf.descriptor import MethodDescriptor
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from google.rpc import error_details_pb2, status_pb2
 from grpc_status import rpc_status
@@ -17,6 +17,7 @@ from grpc_status import rpc_status
 from sonolock.core.errors import InvalidInputError, LimitError, SonolockError
 from sonolock.server.logs import log
 from sonolock.server.metrics import Metrics
+from sonolock.server.parsing import parse
 from sonolock.server.security import Access, Caller, Context, metadata_of
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.errors import code_of
@@ -28,10 +29,11 @@ SERVICE = pb.DESCRIPTOR.services_by_name["TrackingService"]
 WRITE_TIMEOUT_S = 5.0
 _MAX_DETAIL = 600  # escaped, twice, it must fit the 8 kB that clients allow for metadata
 _REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
-_HANDLERS: dict[tuple[bool, bool], Callable[..., Any]] = {
-    (False, False): grpc.unary_unary_rpc_method_handler,
-    (True, False): grpc.stream_unary_rpc_method_handler,
-    (True, True): grpc.stream_stream_rpc_method_handler,
+# On the wire a unary request is a stream of one. Reading it ourselves lets a stranger be refused
+# before its message is taken in.
+_HANDLERS: dict[bool, Callable[..., Any]] = {
+    False: grpc.stream_unary_rpc_method_handler,
+    True: grpc.stream_stream_rpc_method_handler,
 }
 
 
@@ -51,7 +53,7 @@ class Call(Generic[R]):
     async def read(self) -> R | None:
         """Return the next request, or None at the end."""
         data = await self.context.read()
-        return _parse(type(self.request), data) if isinstance(data, bytes) else None
+        return parse(type(self.request), data) if isinstance(data, bytes) else None
 
     async def write(self, response: Message | bytes) -> None:
         try:
@@ -66,7 +68,7 @@ def add_service(
 ) -> None:
     """Serve each method of the .proto by the servicer's method of the same name."""
     handlers = {
-        method.name: _HANDLERS[method.client_streaming, method.server_streaming](
+        method.name: _HANDLERS[method.server_streaming](
             _guarded(method, getattr(servicer, method.name), access, metrics),
             response_serializer=_serialize,
         )
@@ -84,12 +86,15 @@ def _guarded(
 ) -> Callable[[Any, Context], Awaitable[Message | None]]:
     kind = GetMessageClass(method.input_type)
 
-    async def guarded(data: Any, context: Context) -> Message | None:
+    async def guarded(_: object, context: Context) -> Message | None:
         code = grpc.StatusCode.CANCELLED
         try:
             caller = access.identify(context)
-            request = kind() if method.client_streaming else _parse(kind, data)
-            call = Call(context, caller, metadata_of(context, SESSION_KEY), request)
+            call = Call(context, caller, metadata_of(context, SESSION_KEY), kind())
+            if not method.client_streaming:
+                if (request := await call.read()) is None:
+                    raise InvalidInputError("the call ended without a request")
+                call = replace(call, request=request)
             response, code = await handle(call), grpc.StatusCode.OK
             return response
         except grpc.aio.BaseError:  # the client went away while it was being written to
@@ -107,13 +112,6 @@ def _guarded(
 
 def _serialize(response: Message | bytes) -> bytes:
     return response if isinstance(response, bytes) else response.SerializeToString()
-
-
-def _parse(kind: type[R], data: bytes) -> R:
-    try:
-        return kind.FromString(data)
-    except DecodeError:
-        raise InvalidInputError(f"the message is not a {kind.__name__}") from None
 
 
 def _status(error: Exception, method: str, context: Context) -> grpc.Status:

@@ -236,7 +236,7 @@ class HostedSession:
         """End the session, with a last result to every listener."""
         self._drop(self._frames.take() is not None)
         self._frames.close()
-        await self._pump
+        await asyncio.wait([self._pump])
         async with self._turn:
             event = Event(at_s=time.monotonic(), close=why)
             self._publish(event, self.session.close(event.at_s, why))
@@ -252,7 +252,10 @@ class HostedSession:
             from sonolock.volume.warmup import warm_up
 
             self.renewed_at_s = math.inf  # the first time, this can take longer than a lease
-            await asyncio.to_thread(warm_up)
+            try:
+                await asyncio.to_thread(warm_up)
+            finally:
+                self.renew()
         async with self._turn:
             self._check_open()
             self._editing, event.at_s = True, time.monotonic()

@@ -101,8 +101,8 @@ class SessionManager:
     async def restore(
         self, session_id: str, message: pb.Snapshot, lease_s: float, author: str
     ) -> HostedSession:
-        points = sum(len(seed.points) for seed in message.seeds)
-        check_limit("max_landmarks", max(points, len(message.seeds)), self.settings.max_landmarks)
+        self.admit_points(len(message.seeds))
+        self.admit_points(sum(len(seed.points) for seed in message.seeds))
         snapshot = decode_snapshot(message, self.admit_frame)
         self.admit_library(len(snapshot.library))
         hosted = self.open(session_id, snapshot.settings, lease_s, author)

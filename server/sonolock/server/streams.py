@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from itertools import chain, pairwise
 from typing import Any
 
-from sonolock.core.errors import InvalidInputError
+from sonolock.core.errors import InvalidInputError, SonolockError
 from sonolock.core.frame import Geometry
 from sonolock.core.settings import Purpose
 from sonolock.server.calls import Call
@@ -46,7 +46,7 @@ class Feed:
                 if (request := await self._call.read()) is None:
                     break
                 incoming = intake.add(request)
-            except InvalidInputError as error:
+            except SonolockError as error:
                 incoming = intake.garbled(str(error))
             if incoming:
                 self._newest = incoming
