@@ -142,3 +142,9 @@ def test_a_cine_with_fewer_frames_than_it_states(tmp_path):
     dataset.save_as(tmp_path / "a.dcm")
     with pytest.raises(InvalidInputError, match="truncated or damaged"):
         pixels_of(open_source(tmp_path / "a.dcm"))
+
+
+def test_the_slices_of_a_volume_are_not_taken_for_a_cine(tmp_path):
+    path = write_dicom(tmp_path / "a.dcm", pictures(), DimensionOrganizationType="3D_TEMPORAL")
+    with pytest.raises(InvalidInputError, match="slices of a volume"):
+        open_source(path)

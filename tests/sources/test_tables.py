@@ -106,6 +106,8 @@ def test_other_encodings_and_the_size_limit(read, monkeypatch):
     assert values(read("H\u00f6he;Zeit\n1;2\n", "cp1252")) == [[1, 2]]
     with pytest.raises(InvalidInputError, match="UTF-8"):
         read("1\t2\n", "utf-16")
+    with pytest.raises(LimitError, match="columns"):
+        read("1 " * 257)
     monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 3)
     with pytest.raises(LimitError):
         read("1 2\n")

@@ -41,7 +41,7 @@ def _limits(text: str) -> tuple[float, float]:
     return low, high
 
 
-def parse_landmark(text: str) -> tuple[str, Vector]:
+def _parse_landmark(text: str) -> tuple[str, Vector]:
     name, _, point = text.rpartition("=")
     if not (name and re.fullmatch(r"\s*-?\d+(\.\d*)?\s*,\s*-?\d+(\.\d*)?\s*", point)):
         raise InvalidInputError(f"a landmark is NAME=X,Y in pixels, not {text!r}")
@@ -70,7 +70,7 @@ class Operator:
             case "status", "":
                 return _describe(await session.info())
             case "landmark", _:
-                name, point_px = parse_landmark(rest)
+                name, point_px = _parse_landmark(rest)
                 return await self.seed(session, self._shown(), {name: point_px})
             case "remove", _:
                 return _describe(await session.remove_landmark(rest))

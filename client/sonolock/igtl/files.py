@@ -44,7 +44,7 @@ def read_reference(path: Path) -> Reference:
     try:
         content = json.loads(path.read_bytes())
         if content["version"] != REFERENCE_VERSION:
-            raise ValueError(f"its version is {content['version']}, not {REFERENCE_VERSION}")
+            raise ValueError(f"its version is {content['version']!r}, not {REFERENCE_VERSION}")
         if not isinstance(content["in_room"], bool):
             raise ValueError("in_room must be true or false")
         positions_mm = {

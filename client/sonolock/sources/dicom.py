@@ -14,7 +14,7 @@ from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import as_pixel_options
-from pydicom.uid import JPEGBaseline8Bit
+from pydicom.uid import JPEG2000, JPEG2000Lossless, JPEGBaseline8Bit, RLELossless
 from pydicom.valuerep import DT
 
 from sonolock.core.errors import InvalidInputError
@@ -32,15 +32,25 @@ from sonolock.sources.reader import (
 )
 from sonolock.sources.regions import Region, regions_of, spacing_at
 
+# pydicom would try GDCM first, which is slower and ends the process on some damaged frames.
+_PLUGINS = {
+    **dict.fromkeys((JPEGBaseline8Bit, JPEG2000, JPEG2000Lossless), "pillow"),
+    RLELossless: "pydicom",
+}
+
 
 class DicomReader(Reader):
     def __init__(self, path: Path) -> None:
         self.path = path
-        with silenced(), path.open("rb") as file:
+        with silenced(native=False), path.open("rb") as file:
             self._dataset = dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
             self._pixels_at = file.tell()
             if "Rows" not in dataset or not file.read(1):
                 raise EOFError("it holds no DICOM image")
+            if str(dataset.get("DimensionOrganizationType")).startswith("3D"):
+                raise InvalidInputError(
+                    f"the frames of {path} are slices of a volume; export it as NRRD or MetaImage"
+                )
             self.size_px = (int(dataset.Columns), int(dataset.Rows))
             self.count = int(dataset.get("NumberOfFrames") or 1)
             self._regions = regions_of(dataset)
@@ -51,9 +61,10 @@ class DicomReader(Reader):
 
     def read(self, start: int) -> Iterator[Samples]:
         with reading(self.path):
-            frames = self._decoded(start)
+            frames, syntax = self._decoded(start), self._dataset.file_meta.TransferSyntaxUID
+            uses_gdcm = syntax.is_compressed and syntax not in _PLUGINS
             for index in range(start, self.count):
-                with silenced():
+                with silenced(native=uses_gdcm):
                     frame = next(frames, None)
                     if frame is None:
                         raise EOFError(f"its pixels end in frame {index} of {self.count}")
@@ -77,8 +88,7 @@ class DicomReader(Reader):
             # The decoder's own way to a frame by its number walks over all those before it.
             packed = generate_frames(file, number_of_frames=self.count)
             options.update(number_of_frames=1, extended_offsets=None)
-            if syntax == JPEGBaseline8Bit:
-                options["decoding_plugin"] = "pillow"  # several times as fast as GDCM
+            options["decoding_plugin"] = _PLUGINS.get(syntax, "")
             for frame in islice(packed, start, None):
                 yield decoder.as_array(encapsulate([frame]), **options)
 
@@ -138,7 +148,7 @@ class DicomSeriesReader(FolderReader):
 
 
 def _instance(path: Path) -> _Instance | None:
-    with reading(path), silenced():
+    with reading(path), silenced(native=False):
         dataset = pydicom.dcmread(path, stop_before_pixels=True)
         if "Rows" not in dataset:
             if "Image" not in dataset.file_meta.MediaStorageSOPClassUID.name:

@@ -12,16 +12,16 @@ from sonolock.sources.reader import Reader, Samples, reading, silenced
 class PictureReader(Reader):
     def __init__(self, path: Path) -> None:
         self.path = path
-        with silenced(), Image.open(path) as image:
+        with silenced(native=False), Image.open(path) as image:
             self.size_px = image.size
             self.count = getattr(image, "n_frames", 1)
 
     def read(self, start: int) -> Iterator[Samples]:
-        with reading(self.path), silenced():
+        with reading(self.path), silenced(native=False):
             image = Image.open(self.path)
         with reading(self.path), image:
             for page in range(start, self.count):
-                with silenced():
+                with silenced(native=image.format == "TIFF"):
                     image.seek(page)
                     is_grey = image.mode in ("L", "F") or image.mode.startswith("I")
                     samples = np.asarray(image if is_grey else image.convert("L"))

@@ -5,7 +5,7 @@ import threading
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -99,14 +99,15 @@ _SILENCE = threading.RLock()
 
 
 @contextmanager
-def silenced() -> Iterator[None]:
-    """Discard what a library prints to standard error beside the exception that it raises."""
-    with _SILENCE, warnings.catch_warnings(action="ignore"):
-        saved, sink = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-        try:
-            os.dup2(sink, 2)
-            yield
-        finally:
-            os.dup2(saved, 2)
-            os.close(saved)
-            os.close(sink)
+def silenced(native: bool = True) -> Iterator[None]:
+    """Discard what a library says beside the exception that it raises.
+
+    `native` also shuts standard error, for every thread, against C code that prints to it.
+    """
+    with _SILENCE, warnings.catch_warnings(action="ignore"), ExitStack() as restore:
+        if native:
+            restore.callback(os.close, saved := os.dup(2))
+            restore.callback(os.dup2, saved, 2)
+            with Path(os.devnull).open("wb") as sink:
+                os.dup2(sink.fileno(), 2)
+        yield

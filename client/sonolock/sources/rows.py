@@ -9,9 +9,10 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
-from sonolock.core.errors import InvalidInputError
+from sonolock.core.errors import InvalidInputError, LimitError
 from sonolock.sources.cells import as_unit, is_number, split_heading
 
+MAX_COLUMNS = 256
 _SPACES = " "
 _SAMPLE_ROWS = 200
 _COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|//|```)+")  # but not a spreadsheet's #N/A
@@ -87,6 +88,8 @@ def _rows(path: Path, lines: Sequence[str], separator: str) -> Iterator[Row]:
         ):
             while cells and not cells[-1]:
                 cells.pop()
+            if len(cells) > MAX_COLUMNS:
+                raise LimitError(f"{path}, line {line}: a table has at most {MAX_COLUMNS} columns")
             if cells:
                 yield Row(line, cells, bool(comments[line - 1]))
     except csv.Error as error:

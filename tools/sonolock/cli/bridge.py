@@ -19,7 +19,7 @@ from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Vector
 from sonolock.core.settings import Calibration, Purpose, SessionSettings
 from sonolock.igtl.bridge import Bridge
-from sonolock.igtl.commands import HELP, parse_landmark, parse_window
+from sonolock.igtl.commands import HELP, parse_window
 from sonolock.igtl.files import read_matrix, read_reference, split_scale
 from sonolock.igtl.settings import BridgeSettings
 
@@ -56,7 +56,7 @@ def command(
         Path | None, _option("Room", "FILE", "A fixed probe's pose, in place of --pose.")
     ] = None,
     landmark: Annotated[
-        list[str] | None, _option("Gate", "NAME=X,Y", "A pixel of the first frame. Repeatable.")
+        list[str] | None, _option("Gate", "[NAME=]X,Y", "A pixel of the first frame. Repeatable.")
     ] = None,
     library: Annotated[Path | None, _option("Gate", "FILE", "The target, for volumes.")] = None,
     window: Annotated[
@@ -97,9 +97,6 @@ def command(
     """
     if fps is not None and not 0.02 <= fps <= 1000:
         raise InvalidInputError(f"--fps must be from 0.02 to 1000, not {fps}")
-    landmarks_px = dict(map(parse_landmark, landmark or []))
-    if len(landmarks_px) < len(landmark or []):
-        raise InvalidInputError("two landmarks have the same name")
     calibration, scale_mm = _calibration(image_to_probe, pose, probe_to_room)
     settings = BridgeSettings(
         scanner=scanner,
@@ -123,7 +120,7 @@ def command(
             dwell_s=dwell_ms / 1e3,
         ),
         session_id=session,
-        landmarks_px=landmarks_px,
+        landmarks_px=options.parse_landmarks(landmark or []),
         library=library.read_bytes() if library else b"",
         reference=read_reference(reference) if reference else None,
     )
