@@ -6,6 +6,7 @@ import pytest
 from sonolock.client import AsyncClient
 from sonolock.landmark.engine import Engine
 from sonolock.landmark.tracker import LandmarkTracker
+from sonolock.server import scheduler as scheduling
 from sonolock.server.scheduler import Scheduler
 from tests.server.rig import PATIENT, Bare, image, points, request, seeded, shots
 from tests.serving import Client, ThreadServer
@@ -16,12 +17,19 @@ def engine():
     return Engine()
 
 
+@pytest.fixture
+def not_overloaded(monkeypatch):
+    """However long a launch takes on a busy machine."""
+    monkeypatch.setattr(scheduling, "MAX_LAUNCH_S", 1000)
+
+
 def tracker(engine):
     made = LandmarkTracker(engine)
     engine.run(made.seed("a", shots()[0].frame, points()["a"]))
     return made
 
 
+@pytest.mark.usefixtures("not_overloaded")
 def test_waiting_frames_share_one_launch_and_get_the_results_they_would_alone(engine):
     async def run():
         launches = []
@@ -50,9 +58,7 @@ def test_a_lone_frame_is_launched_in_the_next_turn_of_the_loop(engine):
 
 def test_under_overload_sessions_take_turns_in_short_launches(engine):
     def costly():
-        until_s = time.thread_time() + 0.006
-        while time.thread_time() < until_s:
-            pass
+        time.sleep(0.006)
         return (yield [])
 
     async def feed(scheduler, name):
@@ -105,6 +111,7 @@ def test_frames_are_tracked_between_the_slices_of_long_edits(engine):
     assert "EEE" not in "".join(order)
 
 
+@pytest.mark.usefixtures("not_overloaded")
 def test_sessions_of_different_clients_share_launches(monkeypatch):
     sizes, run_all = [], Engine.run_all
 

@@ -95,15 +95,15 @@ class Scheduler:
     def _launch(self) -> None:
         most = max(1, int(MAX_LAUNCH_S / self._cost_s))
         batch, self._waiting = self._waiting[:most], self._waiting[most:]
-        started_s, cpu_s = time.monotonic(), time.thread_time()
+        started_s = time.monotonic()
         try:
             outcomes = self.engine.run_all([work for work, _ in batch])
         except Exception as error:  # the device itself failed
             outcomes = [error] * len(batch)
-        cost_s = (time.thread_time() - cpu_s) / len(batch)
-        self._cost_s = (self._cost_s + max(cost_s, 1e-5)) / 2
+        took_s = time.monotonic() - started_s
+        self._cost_s = (self._cost_s + max(took_s / len(batch), 1e-5)) / 2
         # Sending a launch's results can take as long again. Only a gap beyond that is rest.
-        self._rested_at_s = 2 * time.monotonic() - started_s
+        self._rested_at_s = started_s + 2 * took_s
         for (_, future), outcome in zip(batch, outcomes, strict=True):
             if future.cancelled():
                 continue
