@@ -1,0 +1,153 @@
+"""The viewer as a process, a scanner for it to watch, and what a user does on its page."""
+
+import http.client
+import json
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from itertools import cycle
+from urllib.parse import urlsplit
+
+import numpy as np
+from playwright.sync_api import expect
+from pydicom import Dataset
+from pydicom.uid import UltrasoundMultiFrameImageStorage, generate_uid
+
+from sonolock.client import SonolockError
+
+PATIENCE_MS = 30_000
+FPS, SPACING_MM = 10.0, 0.5
+SONOLOCK = [sys.executable, "-m", "sonolock.cli"]
+# So lax that a loaded computer holds no beam. Each "beam on" is then valid for ten seconds.
+LAX = {"frame_period_s": 5, "max_age_s": 10, "frozen_after_s": 10, "latch_after_s": 60}
+LAX |= {"dwell_s": 0}
+
+
+class Viewer:
+    """A command that prints the page's address."""
+
+    def __init__(self, *words, env=None):
+        self.process = subprocess.Popen(
+            [*SONOLOCK, *map(str, words)], stdout=subprocess.PIPE, text=True, env=env
+        )
+        found = (re.search(r"viewer is at (\S+)", line) for line in self.process.stdout)
+        self.url = next(filter(None, found))[1]
+        self.host, self.root = urlsplit(self.url)[1:3]
+
+    def request(self, method, path, body=None, **headers):
+        connection = http.client.HTTPConnection(self.host, timeout=30)
+        try:
+            connection.request(method, path, body, headers)
+            response = connection.getresponse()
+            return response.status, response.headers, response.read()
+        finally:
+            connection.close()
+
+    def refusal(self, **command):
+        """Send a command as the page would, and return why it was refused, if it was."""
+        origin = f"http://{self.host}"
+        reply = self.request("POST", f"{self.root}commands", json.dumps(command), Origin=origin)
+        return json.loads(reply[2]).get("refusal")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.send_signal(signal.SIGCONT)
+        self.process.terminate()
+        self.process.communicate(timeout=30)
+
+
+class Scanner:
+    """Feeds a session some frames in turn, until it is stopped."""
+
+    def __init__(self, session, frames):
+        self.frames, self.sent = frames, 0
+        self._session, self._stop = session, threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def _run(self):
+        for turn in cycle(range(12)):
+            if self._stop.wait(0.15):
+                return
+            try:
+                frames = self.frames
+                self._session.track(frames[turn % len(frames)], captured_at_s=time.monotonic())
+            except SonolockError:
+                return
+            self.sent += 1
+
+    def stop(self):
+        self._stop.set()
+        self._thread.join()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+def write_cine(path, pixels, regions):
+    """A scanner's export. Each region is its first column, its last, and its spacing."""
+    dataset = Dataset()
+    dataset.SOPClassUID, dataset.SOPInstanceUID = UltrasoundMultiFrameImageStorage, generate_uid()
+    dataset.set_pixel_data(pixels, "MONOCHROME2", 8)
+    dataset.FrameTime, dataset.SequenceOfUltrasoundRegions = 1000 / FPS, []
+    for left, right, spacing_mm in regions:
+        region = Dataset()
+        region.RegionLocationMinX0, region.RegionLocationMaxX1 = left, right
+        region.RegionLocationMinY0, region.RegionLocationMaxY1 = 0, pixels.shape[1] - 1
+        region.PhysicalUnitsXDirection = region.PhysicalUnitsYDirection = 3
+        region.PhysicalDeltaX = region.PhysicalDeltaY = spacing_mm / 10
+        dataset.SequenceOfUltrasoundRegions.append(region)
+    dataset.save_as(path, enforce_file_format=True)
+
+
+def click_pixel(page, point_px, size_px=(256, 224), **options):
+    canvas = page.locator("#stage canvas")
+    box = canvas.bounding_box()
+    x, y = (np.add(point_px, 0.5) / size_px * (box["width"], box["height"])).tolist()
+    canvas.click(position={"x": x, "y": y}, **options)
+
+
+def row(page, name):
+    return page.locator("#rows tr").filter(has=page.get_by_title(name, exact=True))
+
+
+def position_mm(page, name):
+    return np.array(row(page, name).locator("td").nth(2).text_content().split(), float)
+
+
+def scrub_to(page, index):
+    page.locator("#scrubber").evaluate(
+        "(bar, index) => { bar.value = index; bar.dispatchEvent(new Event('input')); }", index
+    )
+    expect(page.locator("#position")).to_contain_text(re.compile(rf"^\w+ +{index} /"))
+    expect(page.locator("#play")).to_have_text("Play")
+    expect(page.locator("#notice")).not_to_contain_text("Tracking up to here")
+
+
+def set_window(page, **limits):
+    for axis, (low, high) in limits.items():
+        page.get_by_label(f"{axis} low limit").fill(low)
+        page.get_by_label(f"{axis} high limit").fill(high)
+    page.click("#set-window")
+
+
+def zero_here(page, seconds="0"):
+    page.fill("#duration", seconds)
+    page.click("#zero-here")
+
+
+def note_verdicts(page):
+    """From the next page on, gather every word that the banner shows in `window.verdicts`."""
+    page.add_init_script("""
+        window.verdicts = new Set();
+        new MutationObserver(() => verdicts.add(document.getElementById("verdict")?.textContent))
+            .observe(document, {subtree: true, childList: true});
+    """)
