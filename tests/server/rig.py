@@ -29,6 +29,8 @@ PATIENT = {
     "latch_after_s": 60,
     "window": Window((-5, -5), (5, 5)),
 }
+# Frames come far faster than they were scanned, so predictions are wild.
+PREDICTING = {"horizon_s": 0.2, "window": Window((-1e6, -1e6), (1e6, 1e6))}
 
 
 @functools.cache

@@ -17,7 +17,7 @@ from sonolock.server.holds import parse_span
 from sonolock.server.recording import Recording, RecordingWriter
 from sonolock.server.replay import replay
 from sonolock.wire.results import encode_result
-from tests.server.rig import beaming, feeding, image, points, told, turn_on
+from tests.server.rig import PREDICTING, beaming, feeding, image, points, told, turn_on
 from tests.serving import LocalServer, ThreadServer, scrape, wait_for
 
 
@@ -38,7 +38,7 @@ def recorded(tmp_path_factory):
         Client(server.address) as client,
         feeding(beaming(client)),
     ):
-        session = beaming(client, session_id="eventful", frame_period_s=0.3, horizon_s=0.2)
+        session = beaming(client, session_id="eventful", frame_period_s=0.3, **PREDICTING)
         session.track(np.zeros_like(image()))
         session.track(image(), captured_at_s=1e12)
         with pytest.raises(PreconditionError):

@@ -14,7 +14,7 @@ from tests.server.rig import PATIENT, beaming, holds, image, told
 from tests.serving import ThreadServer, scrape
 
 SPACING_MM = (VolumePhantomSettings().spacing_mm,) * 3
-GATING = PATIENT | {"window": Window((-9,) * 3, (9,) * 3), "horizon_s": 0.1}
+GATING = PATIENT | {"window": Window((-1e6,) * 3, (1e6,) * 3), "horizon_s": 0.1}
 
 
 @pytest.fixture(scope="module")

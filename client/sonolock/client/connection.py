@@ -118,10 +118,21 @@ class Connection:
             finally:
                 call.cancel()
         except grpc.aio.AioRpcError as error:
-            raise self.translate(error) from None
+            if isinstance(request, list):
+                raise await self.translate_stream(error, session_id) from None
+            raise self._translate(error) from None
 
-    def translate(self, error: grpc.aio.AioRpcError) -> SonolockError:
-        """Return the SDK's error for a failed call."""
+    async def translate_stream(self, error: grpc.aio.AioRpcError, session_id: str) -> SonolockError:
+        """Return the SDK's error for a failed stream."""
+        if error.code() is grpc.StatusCode.CANCELLED:
+            # HAProxy reports a refused stream so, and loses the cause. A unary call keeps it.
+            try:
+                await self.call(self.stub.GetSession, pb.GetSessionRequest(), session_id, 1.0)
+            except SonolockError as cause:
+                return cause
+        return self._translate(error)
+
+    def _translate(self, error: grpc.aio.AioRpcError) -> SonolockError:
         kind, details = kind_of(error.code()), error.details() or error.code().name
         if kind is UnavailableError or details == _FAILED_WRITE:
             return UnavailableError(

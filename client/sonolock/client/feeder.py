@@ -27,7 +27,7 @@ class Feeder:
 
     def __init__(self, connection: Connection, session_id: str, purpose: Purpose) -> None:
         self.latest = nothing_yet(purpose)
-        self._connection = connection
+        self._connection, self._session_id = connection, session_id
         self._metadata = (*connection.metadata(session_id), (FEEDER_KEY, secrets.token_hex(8)))
         self._live = purpose is Purpose.LIVE
         self._outbox: Mailbox[Packed] = Mailbox()
@@ -91,7 +91,8 @@ class Feeder:
                     if frame_id <= response.frame_id:
                         _settle(answer, self.latest)
         except grpc.aio.AioRpcError as failure:
-            error = self._connection.translate(failure)
+            self.latest = self.latest.unanswered(HoldReason.DISCONNECTED, "the stream broke")
+            error = await self._connection.translate_stream(failure, self._session_id)
         finally:
             writer.cancel()
             call.cancel()

@@ -104,7 +104,9 @@ class AsyncWatcher:
             try:
                 await self._read(call)
             except grpc.aio.AioRpcError as failure:
-                self._error = self._connection.translate(failure)
+                if self._latest.result.beam_on:  # finding the cause can take a moment
+                    self._hold("the stream broke")
+                self._error = await self._connection.translate_stream(failure, self._session_id)
             finally:
                 writer.cancel()
                 call.cancel()
