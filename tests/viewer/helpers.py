@@ -115,6 +115,21 @@ def click_pixel(page, point_px, size_px=(256, 224), **options):
     canvas.click(position={"x": x, "y": y}, **options)
 
 
+def drawn_at(canvas):
+    """Where a canvas has the first landmark's colour, as shares of its width and height."""
+    return np.reshape(
+        canvas.evaluate("""(canvas) => {
+            const {width, height} = canvas, found = [];
+            const {data} = canvas.getContext("2d").getImageData(0, 0, width, height);
+            for (let n = 0; n < width * height; n++)
+                if (data[4 * n + 2] - data[4 * n] > 90)
+                    found.push((n % width + 0.5) / width, (Math.floor(n / width) + 0.5) / height);
+            return found;
+        }"""),
+        (-1, 2),
+    )
+
+
 def row(page, name):
     return page.locator("#rows tr").filter(has=page.get_by_title(name, exact=True))
 

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from sonolock.client import Client
 from tests.serving import LocalServer, wait_for
-from tests.viewer.helpers import SONOLOCK, Viewer, row
+from tests.viewer.helpers import SONOLOCK, Viewer, drawn_at, row
 
 
 def error_of(*words):
@@ -57,6 +57,7 @@ def test_the_demo_opens_on_the_phantom_and_leaves_nothing_behind(page, flags, na
         page.goto(demo.url)
         expect(row(page, name)).to_contain_text(re.compile(r"Tracking.*±\d"))
         expect(page.locator("#stage canvas")).to_have_count(slices)
+        wait_for(lambda: all(len(drawn_at(c)) > 100 for c in page.locator("#stage canvas").all()))
         expect(page.locator("#axes canvas")).to_have_count(max(2, slices))
         expect(page.locator("#title")).to_contain_text("phantom-demo")
         demo.process.send_signal(signal.SIGINT)

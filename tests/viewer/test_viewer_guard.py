@@ -2,13 +2,16 @@
 
 import json
 import threading
+from contextlib import ExitStack, closing
 from functools import partial
+from http.client import HTTPConnection
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
 import pytest
 from playwright.sync_api import expect
 
+from sonolock.viewer.site import MAX_PAGES
 from tests.viewer.helpers import Viewer
 
 UPGRADE = {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Version": "13"}
@@ -106,6 +109,17 @@ def test_a_site_that_has_the_address_still_gets_nothing(page, viewer, other_site
 )
 def test_a_bad_command_is_refused_with_its_cause(viewer, command, cause):
     assert cause in viewer.refusal(**command)
+
+
+def test_the_number_of_pages_is_limited(cine):
+    with Viewer("view", "--no-browser", cine) as viewer, ExitStack() as stack:
+        statuses = []
+        for _ in range(MAX_PAGES + 1):
+            link = stack.enter_context(closing(HTTPConnection(viewer.host)))
+            headers = UPGRADE | {"Origin": f"http://{viewer.host}"}
+            link.request("GET", f"{viewer.root}scenes", headers=headers)
+            statuses.append(link.getresponse().status)
+    assert statuses == [101] * MAX_PAGES + [429]
 
 
 def test_a_huge_command_is_refused(viewer):

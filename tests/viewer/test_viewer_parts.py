@@ -70,6 +70,15 @@ def test_a_file_of_volumes_is_tracked_with_its_library(tmp_path):
     assert all(plane.contours_px for plane in planes_of(still, target.position_px))
 
 
+def test_every_real_format_can_be_shown_and_scrubbed(shared_data):
+    paths = [path for path in (shared_data / "formats").glob("*/*") if path.suffix]
+    assert paths
+    for path in paths:
+        reel = files.FileReel(path, Scale(), None, str)
+        for index in (reel.count - 1, 0):
+            assert len(planes_of(reel.scene(index).still, None)) == (3 if reel.ndim == 3 else 1)
+
+
 def test_each_slice_has_its_contour_round_the_target():
     corner_px, sides_px = np.array([5, 12, 20]), np.array([6, 8, 4])
     mask = Mask(tuple(corner_px), np.ones(sides_px[::-1], bool))

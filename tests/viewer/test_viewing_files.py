@@ -8,6 +8,7 @@ from tests.serving import wait_for
 from tests.viewer.helpers import (
     SPACING_MM,
     click_pixel,
+    drawn_at,
     note_verdicts,
     position_mm,
     row,
@@ -36,6 +37,10 @@ def test_a_click_on_a_dicom_export_tracks_the_vessel(page, view, cine, shots):
         assert seen.setdefault(index, shown_mm) == pytest.approx(shown_mm)
     assert seen[0] == pytest.approx(shots[0].truth_px[0] * SPACING_MM, abs=0.3)
     expect(row(page, "L1")).to_contain_text(re.compile(r"±\d\.\d"))
+    drawn_px = drawn_at(page.locator("#stage canvas")) * (256, 224) - 0.5
+    for on_trail_px in (shots[15].truth_px[0], shots[29].truth_px[0]):
+        assert np.linalg.norm(drawn_px - on_trail_px, axis=1).min() < 2
+    assert np.abs(drawn_px - shots[29].truth_px[0]).max() < 30
     expect(page.locator("#apce output")).to_have_text(re.compile(r"\d+"))
     expect(page.locator("#latency output")).to_have_text(re.compile(r"[\d.]+"))
     page.keyboard.press("ArrowLeft")

@@ -114,6 +114,16 @@ def test_the_page_holds_when_the_viewer_freezes_or_dies(page, live):
     expect(page.locator("#why")).to_contain_text("lost its feed")
 
 
+def test_the_page_holds_when_the_server_dies(page, view, shots):
+    with LocalServer() as server, Client(server.address) as client, armed(client, shots):
+        page.goto(view("--server", server.address).url)
+        expect(page.locator("#verdict")).to_have_text("BEAM ON")
+        server.process.kill()
+        expect(page.locator("#why")).to_contain_text("No connection to the server")
+        expect(page.locator("#verdict")).to_have_text("HOLD")
+        expect(page.locator("#armed")).to_contain_text("Unknown")
+
+
 def test_a_hung_page_turns_to_hold_and_delays_nothing(page, live):
     """The screen is filmed while the page's script spins, with a "beam on" waiting for it."""
     film, debugger = [], page.context.new_cdp_session(page)
@@ -161,7 +171,7 @@ def test_a_late_beam_on_is_never_shown(page, view, server, client, shots):
         expect(page.locator("#verdict")).to_have_text("BEAM ON")
 
 
-def test_an_offline_session_is_not_live(page, view, server, client, shots):
+def test_an_offline_session_is_not_live_and_its_id_is_followed(page, view, server, client, shots):
     with client.session(purpose="offline") as session:
         page.goto(view("--server", server.address, "--session", session.id).url)
         expect(page.locator("#stamp")).to_have_text("NO IMAGE YET")
@@ -169,6 +179,10 @@ def test_an_offline_session_is_not_live(page, view, server, client, shots):
         expect(page.locator("#stamp")).to_have_text("OFFLINE SESSION")
         expect(page.locator("#verdict")).to_have_text("NOT LIVE")
         expect(page.locator("#arm")).to_be_hidden()
+    expect(page.locator("#why")).to_contain_text("The session has ended")
+    with client.session(session_id=session.id, **LAX):  # as after a restore
+        expect(page.locator("#mode")).to_have_text("Live session")
+        expect(page.locator("#stamp")).to_have_text("NO IMAGE YET")
 
 
 def test_a_session_ends_and_its_recording_is_never_beam_on(page, view, shots, tmp_path):
@@ -188,13 +202,15 @@ def test_a_session_ends_and_its_recording_is_never_beam_on(page, view, shots, tm
     expect(page.locator("#why")).to_contain_text("the gate held: Disarmed")
     scrub_to(page, last.sequence - 1)
     expect(page.locator("#why")).to_have_text(re.compile(r"On \d{4}-.* UTC the gate was open"))
-    expect(page.locator("#stamp")).to_have_text("RECORDING")
+    expect(page.locator("#stamp")).to_have_text("RECORDED SESSION")
+    expect(page.locator("#motion-note")).to_contain_text("Target")
     assert position_mm(page, "vessel") == pytest.approx(last["vessel"].position_mm, abs=0.051)
     expect(page.get_by_label("x high limit")).to_have_value("3")
     page.click("#play")
     expect(page.locator("#why")).to_contain_text("The session has ended")
     expect(page.locator("#play")).to_have_text("Play")
     expect(page.get_by_label("x high limit")).to_have_value("7")
+    expect(page.locator("#motion-note")).to_contain_text("Target")
     assert "cannot be changed" in viewer.refusal(do="remove", name="vessel")
     assert set(page.evaluate("[...verdicts].filter(Boolean)")) == {"HOLD", "NOT LIVE"}
 

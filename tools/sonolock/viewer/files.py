@@ -208,7 +208,8 @@ class FileReel:
     def _notice(self) -> str:
         if self.ndim == 3 and not self._library:
             return "To track a target in these volumes, give --library."
-        return _unknown(self._source)
+        unknown = _unknown(self._source)
+        return unknown and f"{unknown[0].upper()}{unknown[1:]}, or type it below."
 
 
 def _unknown(source: Source) -> str:

@@ -51,6 +51,7 @@ class LiveFeed(Feed):
     ) -> None:
         super().__init__()
         self._title, self._session, self._watcher, self._info = title, session, watcher, info
+        self._epoch = info.epoch  # of the image and the history
         self._still: Still | None = None
         self._reports: dict[str, SeedReport] = {}
         self._outdated = asyncio.Event()
@@ -114,6 +115,9 @@ class LiveFeed(Feed):
 
     def _take(self, update: Update) -> None:
         result, frame = update
+        if result.epoch != self._epoch:  # the old session's images are not this one's
+            self._epoch, self._still = result.epoch, None
+            self.history.cut()
         if frame:
             self._still = Still.of(frame, result)
         latency_s = result.age_s if result.purpose is Purpose.LIVE else None

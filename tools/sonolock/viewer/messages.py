@@ -1,5 +1,6 @@
 """Scenes as the page reads them: a line of JSON, then the JPEG data of a new picture."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ _NOT_CURRENT = frozenset(
     (
         *(HoldReason.SILENCE, HoldReason.STALE_FRAME, HoldReason.BAD_FRAME, HoldReason.SHUTDOWN),
         *(HoldReason.EXPIRED, HoldReason.DISCONNECTED, HoldReason.FROZEN_IMAGE),
+        HoldReason.TRACKER_FAULT,
     )
 )
 
@@ -30,6 +32,8 @@ def encode(message: Json, planes: Sequence[Plane] = ()) -> bytes:
 def describe_scene(scene: Scene) -> Json:
     result, status, settings = scene.result, scene.status, scene.status.settings
     is_live = scene.mode is Mode.LIVE and result.purpose is Purpose.LIVE
+    may_have_reference = bool(status.reference) or scene.mode is Mode.RECORDING
+    length_s = math.ceil(scene.playback.duration_s) if scene.playback else SPAN_S
     return {
         "mode": scene.mode,
         "title": scene.title,
@@ -48,12 +52,12 @@ def describe_scene(scene: Scene) -> Json:
         "beam_on_s": status.beam_on_s,
         "names": status.landmarks,
         "reports": scene.reports,
-        "has_reference": bool(status.reference or result.target),
+        "has_reference": may_have_reference and HoldReason.NO_REFERENCE not in result.reasons,
         "in_room": settings.calibration is not None,
         "window": settings.window,
         "period_s": settings.frame_period_s,
         "time_s": scene.time_s,
-        "span_s": SPAN_S,
+        "span_s": min(max(length_s, 1), SPAN_S),
         "utc_s": scene.utc_s,
         "playback": scene.playback,
         "scale": scene.scale,

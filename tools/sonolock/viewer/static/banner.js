@@ -69,5 +69,5 @@ function pastOf(scene) {
   }
   const findings = reasonsOf(scene, "offline");
   const isInside = scene.mode === "file" && scene.window && scene.target && !findings;
-  return ["No beam is gated", isInside ? "Inside the window" : findings].filter(Boolean).join(" · ");
+  return ["For review only", isInside ? "Inside the window" : findings].filter(Boolean).join(" · ");
 }

@@ -24,7 +24,7 @@ export function setUpGate(redraw) {
   byId("disarm").onclick = () => send({ do: "disarm" });
 }
 
-export function drawGate({ scene, axes, isCurrent, canEdit }) {
+export function drawGate({ scene, axes, isCurrent, isKnown, canEdit }) {
   const key = JSON.stringify([scene.window, axes, scene.in_room]);
   if (key !== inForce) {
     inForce = key;
@@ -41,7 +41,7 @@ export function drawGate({ scene, axes, isCurrent, canEdit }) {
   reviewed = { epoch: scene.epoch, revision: scene.revision };
   byId("arming").hidden = !isLive;
   byId("arm").disabled = !canEdit || !isReady;
-  setText(byId("armed"), scene.armed ? "● Armed" : "○ Disarmed");
+  setText(byId("armed"), !isKnown ? "? Unknown" : scene.armed ? "● Armed" : "○ Disarmed");
   const jump = scene.jump_mm >= 0.05 ? `⚠ An edit moved a point by ${scene.jump_mm.toFixed(1)} mm` : "";
   setTextOrHide(byId("jump"), jump);
   setText(byId("gate-note"), isDraft ? "These limits are not in force yet. Esc undoes them." : noteOf(scene));

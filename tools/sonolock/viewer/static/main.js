@@ -61,6 +61,7 @@ async function redraw() {
 function draw(drawn) {
   const isVolume = picture?.planes.length === 3;
   const hasFeed = isOpen && isFed(scene);
+  const isKnown = hasFeed && !drawn.reasons.some((code) => ["disconnected", "shutdown"].includes(code));
   const view = {
     scene: { ...drawn, isVolume },
     picture,
@@ -68,7 +69,8 @@ function draw(drawn) {
     marks: picture?.marks.filter((mark) => drawn.names.includes(mark.name)) ?? [],
     axes: drawn.in_room || isVolume ? 3 : picture ? 2 : (drawn.window?.low_mm.length ?? 2),
     isCurrent: hasFeed && drawn.current,
-    canEdit: hasFeed && drawn.mode !== "recording" && !drawn.armed,
+    isKnown,
+    canEdit: isKnown && drawn.mode !== "recording" && !drawn.armed,
   };
   document.body.classList.toggle("old", !view.isCurrent);
   setTextOrHide(byId("stamp"), stampOf(view));

@@ -27,10 +27,10 @@ export function plot(canvas, scene, series, { least, limits = [], hasTimes = fal
     line(pen, [[LEFT_PX, y], [right, y]], n ? INK.grid : "#435162");
     label(pen, String(Number((n * step).toPrecision(6))).replace("-", "−"), LEFT_PX - 5, y, INK.dim, "right");
   }
-  for (let ago = 0; ago <= scene.span_s; ago += 5) {
+  for (let ago = 0; ago <= scene.span_s; ago += roundStep(scene.span_s / 5)) {
     const x = Math.round(toX(scene.time_s - ago)) - 0.5;
     line(pen, [[x, top], [x, bottom]], INK.grid);
-    if (hasTimes) label(pen, ago ? `−${ago} s` : "0", x, bottom + 10, INK.dim, "center");
+    if (hasTimes) label(pen, ago ? `−${Number(ago.toFixed(1))} s` : "0", x, bottom + 10, INK.dim, "center");
   }
   pen.beginPath();
   pen.rect(LEFT_PX, top, right - LEFT_PX, bottom - top);

@@ -6,7 +6,7 @@ import { bound } from "./words.js";
 
 const TRAIL_S = 4;
 const GAP_PX = 6;
-const ROOMY_PX = 560; // a narrower image has no room for the bounds beside the names
+const ROOMY_PX = 480; // a narrower image has no room for the bounds beside the names
 
 const stage = byId("stage");
 let shown = null; // the picture on the screen, which is the one that a click means
@@ -57,6 +57,7 @@ export function drawStage({ scene, picture, marks, samples, selected }) {
     const [pen, width, height] = begin(stage.children[n]);
     const toScreen = projection(plane, width, height);
     const pxPerMm = plane.spacing_mm && width / extentOf(plane)[0];
+    pen.imageSmoothingQuality = "medium";
     pen.drawImage(plane.bitmap, 0, 0, width, height);
     if (pxPerMm) drawRulers(pen, width, height, pxPerMm);
     label(pen, captionOf(plane), width - 6, height - 10, INK.dim, "right");
@@ -145,8 +146,8 @@ function drawMark(pen, mark, { toScreen, pxPerMm, width, colour, ring, isSelecte
     pen.fillStyle = `${colour}70`;
     pen.fill();
   }
-  if (mark.predicted_px) {
-    const [px, py] = toScreen(mark.predicted_px);
+  const [px, py] = mark.predicted_px ? toScreen(mark.predicted_px) : [x, y];
+  if (Math.hypot(px - x, py - y) > 3) { // any closer, it would hide the bound
     line(pen, [[px - 4, py], [px, py - 4], [px + 4, py], [px, py + 4], [px - 4, py]], "#fff");
   }
   if (!ring) {

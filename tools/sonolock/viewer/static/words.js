@@ -45,7 +45,7 @@ export const MODES = {
   live: "Live session",
   offline: "Offline session",
   file: "File",
-  recording: "Recording",
+  recording: "Recorded session",
 };
 
 export const axisNames = (scene) => (scene.in_room ? "XYZ" : "xyz");
