@@ -49,7 +49,7 @@ export function plot(canvas, scene, series, { least, limits = [], hasTimes = fal
       line(pen, edge(0), colour, 1.5, dash);
     }
   }
-  drawLegend(pen, series.filter(({ name }) => name), top + 8, right);
+  drawLegend(pen, series.filter(({ name }) => name), bottom - 8, right);
 }
 
 const widened = (value, sign) => (Array.isArray(value) ? value[0] + sign * value[1] : value);

@@ -21,7 +21,7 @@ export const REASONS = {
   tracker_fault: "The tracker failed",
   shutdown: "The session has ended",
   out_of_window: "Outside the window",
-  predicted_out_of_window: "About to leave the window",
+  predicted_out_of_window: "Predicted to be outside",
   dwell: "Waiting out the dwell time",
   expired: "The last result has expired",
   disconnected: "No connection to the server",
