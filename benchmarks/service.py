@@ -124,7 +124,7 @@ def seeding(server):
             both = [seeded, other]
             quiet = await asyncio.gather(*(load.stream(s, 30, 2) for s in both))
             *busy, _ = await asyncio.gather(*(load.stream(s, 30, 3) for s in both), seed())
-            return np.max(busy) * 1e3, np.max(quiet) * 1e3
+            return max(map(max, busy)) * 1e3, max(map(max, quiet)) * 1e3
 
     busy_ms, quiet_ms = asyncio.run(run())
     yield Row(
