@@ -99,10 +99,12 @@ def rehearse(root, target, **arguments):
     image = Image(target, root, path, **arguments)
     if target == "gpu":
         (provider,) = root.rglob("libonnxruntime_providers_cuda.so")
-        missing = re.findall(
-            r"(\S+) => not found", site.run("ldd", provider, env=image.environment)
-        )
-        assert set(missing) <= {"libcuda.so.1"}, missing  # which is the driver's
+        linked = site.run("ldd", provider, env=image.environment)
+        # All but the driver must come from the wheels, even where this machine has its own CUDA.
+        places = re.findall(r"(lib(?!cuda\.)(?:cu|nv)\S+) => (.+)", linked)
+        print(*places, sep="\n")
+        assert places
+        assert all(place.startswith(str(root)) for _, place in places)
         if not shutil.which("nvidia-smi"):
             print("No GPU here: starting on the CPU.")
             image.environment["SONOLOCK_DEVICE"] = "cpu"

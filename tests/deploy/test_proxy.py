@@ -1,7 +1,5 @@
 """Two real servers behind a real HAProxy, with TLS on both of its sides."""
 
-from contextlib import suppress
-
 import pytest
 
 from sonolock.client import Client, Credentials, HoldReason, NotFoundError, UnauthenticatedError
@@ -67,10 +65,8 @@ def test_clients_of_a_killed_server_hold_then_restore_on_the_other(cluster, sess
 
     restored = {}
     for name, (snapshot, old) in before.items():
-        with suppress(NotFoundError):  # some proxies turn a stream's refusal into a break
-            assert not feed(sessions[name], phantom).beam_on
         with pytest.raises(NotFoundError):
-            sessions[name].info()
+            feed(sessions[name], phantom)
         session = restored[name] = client.restore(snapshot, session_id=name)
         result, new = feed(session, phantom), session.info()
         assert result.reasons == (HoldReason.DISARMED,)

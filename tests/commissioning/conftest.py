@@ -1,0 +1,1 @@
+from tests.serving import client, server  # noqa: F401

@@ -1,0 +1,105 @@
+"""Trace files and motion logs, as they really come."""
+
+import numpy as np
+import pytest
+
+from sonolock.core.errors import InvalidInputError
+from sonolock.qa.commissioning.motions import from_trace
+from sonolock.qa.commissioning.settings import Protocol
+from sonolock.qa.commissioning.traces import read_trace
+
+TIMES_S = np.arange(100) / 10
+X, Y, Z = 0.5 * np.sin(TIMES_S), 8 * np.sin(1.5 * TIMES_S), 3 * np.cos(1.5 * TIMES_S)
+ROWS = list(zip(range(100), TIMES_S, X, Y, Z, strict=True))
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(lines):
+        (tmp_path / "trace.csv").write_text("\n".join(filter(None, lines)))
+        return read_trace(tmp_path / "trace.csv")
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("", lambda n, t, x, y, z: f"{t:.1f} {x:.4f} {y:.4f} {z:.4f} 0 0 0"),
+        (
+            "Z [cm],Y [cm],X [cm],Time (ms)",
+            lambda n, t, x, y, z: f"{z / 10},{y / 10},{x / 10},{100 * n}",
+        ),
+        (
+            '"Frame";"Timestamp";"x";"y";"z"',
+            lambda n, t, x, y, z: f"{6 * n};{100 * n};{x:.4f};{y:.4f};{z:.4f}".replace(".", ","),
+        ),
+        ("Robot 2\nt\tLR\tSI\tAP", lambda n, t, x, y, z: f"{1.9e9 + t}\t{x}\t{y}\t{z}"),
+        ("time,x,y,z", lambda n, t, x, y, z: f"9:03:{t:06.3f},{x},{y},{z}"),
+        ("time,x,y,z", lambda n, t, x, y, z: f"2031-05-17 14:03:{t:06.3f},{x},{y},{z}"),
+    ],
+)
+def test_each_layout_gives_the_same_trace(read, header, row):
+    trace = read([header, *(row(*values) for values in ROWS)])
+    assert trace.times_s == pytest.approx(TIMES_S, abs=1e-5)
+    assert np.array([trace.columns_mm[a] for a in "xyz"]) == pytest.approx(
+        np.array([X, Y, Z]), abs=1e-4
+    )
+
+
+def test_dropouts_and_stray_times_cost_only_their_rows_and_are_reported(read):
+    lines = [f"{100 * n} {x - 400:.3f} {y:.3f} {z:.3f}" for n, _, x, y, z in ROWS]
+    lines[10], lines[50] = "2 -400 1 1", "999999 -400 1 1"
+    lines[70], lines[99] = "7000 0 0 0", "0 0 0 0"
+    trace = read(lines)
+    assert trace.times_s == pytest.approx(np.delete(TIMES_S, [10, 50, 70, 99]))
+    assert "4 (line 11, 51, 71, 100)" in trace.notes[1]
+
+
+@pytest.mark.parametrize("share", [0.3, 0.7])
+def test_a_robot_that_rests_at_zero_keeps_those_rows(read, share):
+    trace = read(["time_s,position", *(f"{t},{20 * (n >= 100 * share)}" for n, t, *_ in ROWS)])
+    assert len(trace.times_s) == 100
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "cause"),
+    [
+        ("", lambda n, t, y: f"{6 * n} {100 * n} {y}", "two columns that may be the time"),
+        ("time,x", lambda n, t, y: f"{n},{y}", "unknown unit"),
+        ("frame,x", lambda n, t, y: f"{n},{y}", "names no time"),
+        ("time,pressure", lambda n, t, y: f"{t},{y}", "names no position"),
+        ("time,x", lambda n, t, y: f"{t % 5},{y}", "one recording"),
+        ("time,x", lambda n, t, y: f"{t + 9 * (n > 40)},{y}", "line 43: nothing is known"),
+        ("time,x", lambda n, t, y: f"{t},{'nan' if n == 7 else y}", "line 9"),
+        ("time,x,y", lambda n, t, y: f"5/6/31 14:03:{t:06.3f},{y},{y}", "line 2: the time"),
+        ("time,x_px", lambda n, t, y: f"{t},{y}", "in px"),
+        ("time,x", lambda n, t, y: f"{t},{y}" * (n < 5), "at least 10"),
+    ],
+)
+def test_what_is_ambiguous_or_broken_is_refused(read, header, row, cause):
+    with pytest.raises(InvalidInputError, match=cause):
+        read([header, *(row(n, t, y) for n, t, _, y, _ in ROWS)])
+
+
+def test_the_two_largest_motions_are_played_in_the_image(read):
+    trace = read([f"{t} {y - 400} {x} {z}" for _, t, x, y, z in ROWS])
+    motion = from_trace(trace, Protocol(trace_s=8))
+    assert motion.duration_s == 8
+    assert motion.at(TIMES_S[:80]) == pytest.approx(np.transpose([X, Y, Z])[:80], abs=0.03)
+    assert "x as Y (16.0 mm)" in motion.notes[-1]
+
+
+def test_a_trace_that_would_leave_the_image_is_refused(read):
+    with pytest.raises(InvalidInputError, match="moves 160 mm"):
+        from_trace(read([f"{t} {10 * y:.2f}" for _, t, _, y, _ in ROWS]), Protocol())
+
+
+def test_the_real_traces_play(shared_data):
+    files = [*shared_data.glob("traces/liver/*.txt"), *shared_data.glob("traces/markers/*.csv")]
+    assert len(files) > 30
+    for file in files:
+        trace = read_trace(file)
+        assert np.median(np.diff(trace.times_s)) == pytest.approx(0.15, abs=0.051), file
+        assert np.abs(np.diff(list(trace.columns_mm.values()))).max() < 20, file
+        assert from_trace(trace, Protocol()).duration_s == 60

@@ -1,0 +1,1 @@
+"""The commissioning protocol: tests of a running server, and the report of them."""

@@ -1,0 +1,216 @@
+"""A scanner and control software round a live session: one plays the phantom, the other listens.
+
+Times are on `time.monotonic()`. Results are judged as a watcher gets them, through the SDK.
+"""
+
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sonolock.client import Client, Session, Watcher
+from sonolock.core.errors import PreconditionError
+from sonolock.core.frame import Floats, Frame
+from sonolock.core.result import HoldReason, Result
+from sonolock.core.settings import Calibration, Purpose, SessionSettings, Window
+from sonolock.phantom.liver import Phantom, PhantomSettings
+from sonolock.qa.commissioning.motions import SEEN_AXES, Motion
+from sonolock.qa.commissioning.record import Record
+from sonolock.qa.commissioning.settings import Protocol
+
+# A sagittal image from above: its x is the room's Y, and its depth is -Z.
+PROBE_TO_ROOM = np.array([[0.0, 0, -1, 0], [1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+PATIENCE_S = 10.0
+ZERO_S = 0.4
+
+Tamper = Callable[[Frame], Frame | None]  # None: the frame is not sent
+
+
+class Heard(NamedTuple):
+    """A result, and when it arrived."""
+
+    at_s: float
+    result: Result
+
+
+def scene(protocol: Protocol) -> PhantomSettings:
+    """Return the phantom in good conditions."""
+    return PhantomSettings(0, protocol.size_px, protocol.spacing_mm, protocol.fps, spread=0.2)
+
+
+def measuring(protocol: Protocol, horizon_s: float = 0.0) -> SessionSettings:
+    """Return settings under which even very late results arrive, so that they can be measured."""
+    calibration = Calibration(tuple(np.eye(4).flat))
+    return SessionSettings(
+        Purpose.LIVE, protocol.period_s, PATIENCE_S, horizon_s=horizon_s, calibration=calibration
+    )
+
+
+def gating(protocol: Protocol, limit_mm: float) -> SessionSettings:
+    """Return the settings of a gate, with a window on the axes that the image shows."""
+    window = Window((-math.inf, -limit_mm, -limit_mm), (math.inf, limit_mm, limit_mm))
+    return replace(measuring(protocol), max_age_s=protocol.max_age_ms / 1000, window=window)
+
+
+class Rig:
+    """The phantom rests at the start of its motion until `play`."""
+
+    def __init__(self, session: Session, feeder: Session, looks: PhantomSettings, motion: Motion):
+        self.session, self.feeder = session, feeder
+        self.tamper: Tamper = lambda frame: frame
+        self.heard: list[Heard] = []
+        self.start_s = math.inf
+        self.in_air = Phantom(replace(looks, lifts_s=((-math.inf, math.inf),)))
+        self._period_s, self._motion = 1 / looks.fps, motion
+        self._phantom = Phantom(looks, self._in_image_mm)
+        self._drawn: list[tuple[float, Floats, bool]] = []  # time, landmarks' Y and Z, was it late
+        self._stop = threading.Event()
+        self._threads: list[Future[None]] = []
+
+    def set_up(self) -> None:
+        """Choose the landmarks and zero on them, as an operator would."""
+        shot = self._phantom.at(time.monotonic())
+        self.session.init_landmarks(
+            shot.frame, {f"L{n}": tuple(px) for n, px in enumerate(shot.truth_px.tolist(), 1)}
+        )
+        since_s = time.monotonic() + ZERO_S
+        if not self.wait_for(lambda result: (result.captured_at_s or 0) > since_s, since_s):
+            raise PreconditionError(f"no frame was answered in {PATIENCE_S:g} s")
+        for patience_left in reversed(range(5)):
+            try:
+                self.session.zero_here(ZERO_S)
+                return
+            except PreconditionError:  # a gap in the stream passes; a lost landmark does not
+                if not patience_left:
+                    raise
+                self.wait_until(time.monotonic() + ZERO_S)
+
+    def arm(self) -> None:
+        self.session.arm(self.session.info().revision)
+
+    def turn_beam_on(self) -> None:
+        self.arm()
+        if not self.wait_for(lambda result: result.beam_on, time.monotonic(), PATIENCE_S / 2):
+            reasons = ", ".join(self.heard[-1].result.reasons)
+            raise PreconditionError(f"the beam was never allowed at the reference: {reasons}")
+
+    def play(self) -> Record:
+        """Play the motion to its end, and return what was measured, timed from its start."""
+        self.start_s = time.monotonic() + 2 * self._period_s  # the next frame is drawn already
+        end_s = self.start_s + self._motion.duration_s
+        self.wait_until(end_s)
+        self.wait_for(lambda result: (result.captured_at_s or 0) >= end_s, end_s)
+        return self._record(end_s)
+
+    def wait_until(self, until_s: float) -> None:
+        while (left_s := until_s - time.monotonic()) > 0:
+            for thread in self._threads:
+                if thread.done():
+                    thread.result()
+                    raise PreconditionError("the server ended the session")
+            time.sleep(min(left_s, 0.02))
+
+    def wait_for(
+        self, wanted: Callable[[Result], bool], since_s: float, timeout_s: float = PATIENCE_S
+    ) -> Heard | None:
+        """Return the first wanted result that arrives from `since_s` on."""
+        while not (found := [h for h in self.heard if h.at_s >= since_s and wanted(h.result)]):
+            if time.monotonic() > since_s + timeout_s:
+                return None
+            self.wait_until(time.monotonic() + 0.05)
+        return found[0]
+
+    def between(self, start_s: float, end_s: float) -> list[Heard]:
+        """Return the result that stood at the start, and those that came until the end."""
+        before = [heard for heard in self.heard if heard.at_s <= start_s][-1:]
+        return before + [heard for heard in self.heard if start_s < heard.at_s < end_s]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        late = sum(late for *_, late in self._drawn)
+        if late <= 0.05 * len(self._drawn):
+            return ()
+        return (
+            f"This computer sent {late} of {len(self._drawn)} frames over half a period late, "
+            "which counts against the server. Use an idle computer, or a smaller --size.",
+        )
+
+    @contextmanager
+    def streaming(self, watcher: Watcher) -> Iterator[None]:
+        with ThreadPoolExecutor(2) as pool:
+            self._threads = [pool.submit(self._feed), pool.submit(self._listen, watcher)]
+            try:
+                yield
+            finally:
+                self._stop.set()
+
+    def _in_image_mm(self, time_s: float) -> tuple[float, float, float]:
+        x_mm, y_mm, depth_mm = self._motion.at(time_s - self.start_s) @ PROBE_TO_ROOM[:3, :3]
+        return float(x_mm), float(y_mm), float(depth_mm)
+
+    def _feed(self) -> None:
+        period_s, due_s = self._period_s, time.monotonic()
+        while not self._stop.is_set():
+            # Frames that cannot be drawn in time are left out, as a scanner's would be.
+            due_s += period_s * (1 + max(0, time.monotonic() - due_s) // period_s)
+            shot = self._phantom.at(due_s)
+            seen_mm = PROBE_TO_ROOM[1:3, :2] @ shot.frame.geometry.to_mm(shot.truth_px).mean(axis=0)
+            time.sleep(max(0, due_s - time.monotonic()))
+            self._drawn.append((due_s, seen_mm, time.monotonic() > due_s + period_s / 2))
+            if frame := self.tamper(replace(shot.frame, probe_to_room=PROBE_TO_ROOM)):
+                self.feeder.submit(frame)
+
+    def _listen(self, watcher: Watcher) -> None:
+        while not self._stop.is_set():
+            result = watcher.next(0.1).result  # on a time-out it repeats the last
+            last = self.heard[-1].result if self.heard else Result()
+            if (result.sequence, result.reasons) != (last.sequence, last.reasons):
+                self.heard.append(Heard(time.monotonic(), result))
+            if HoldReason.SHUTDOWN in result.reasons:
+                return
+
+    def _record(self, end_s: float) -> Record:
+        drawn = [row for row in self._drawn if self.start_s <= row[0] <= end_s]
+        rows = {time_s: row for row, (time_s, *_) in enumerate(drawn)}
+        heard_s = np.full(len(rows), np.nan)
+        measured_mm, predicted_mm = np.full((2, len(rows), 2), np.nan)
+        for at_s, result in reversed(self.heard):
+            if (row := rows.get(result.captured_at_s or math.nan)) is not None:
+                heard_s[row] = at_s - self.start_s
+                for table, target in (
+                    (measured_mm, result.target),
+                    (predicted_mm, result.predicted_target),
+                ):
+                    if target and target.room_mm:
+                        table[row] = target.room_mm[1:]
+        captured_s = np.array(list(rows)) - self.start_s
+        # Vessels cross the image at a slant, so motion through it slides them along it too.
+        slides_mm = [seen_mm for _, seen_mm, _ in drawn] - self._drawn[0][1]
+        slides_mm -= self._motion.at(captured_s)[:, 1:]
+
+        def true_mm(times_s: Floats) -> Floats:
+            slid_mm = np.transpose([np.interp(times_s, captured_s, mm) for mm in slides_mm.T])
+            return np.asarray(self._motion.at(times_s)[:, 1:] + slid_mm)
+
+        return Record(SEEN_AXES, captured_s, heard_s, measured_mm, predicted_mm, true_mm)
+
+
+@contextmanager
+def open_rig(
+    client: Client, settings: SessionSettings, looks: PhantomSettings, motion: Motion
+) -> Iterator[Rig]:
+    """Yield a rig that streams, is zeroed and is disarmed."""
+    with ExitStack() as stack:
+        name = f"commission-{secrets.token_hex(6)}"
+        session = stack.enter_context(client.session(settings=settings, session_id=name))
+        rig = Rig(session, stack.enter_context(client.attach(name)), looks, motion)
+        stack.enter_context(rig.streaming(stack.enter_context(session.watch(backlog=1000))))
+        rig.set_up()
+        yield rig
