@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -204,3 +205,9 @@ def test_real_liver_is_followed_and_not_found_where_it_is_not(shared_data):
     for axis in range(3):  # a mirror image has the same layers and vessels, but not this target
         mirrored = Frame(np.flip(pixels, axis), geometry, 0.25)
         assert tracker.track(mirrored).state is not State.TRACKING
+
+
+def test_the_example_in_the_docs(capsys):
+    page = (Path(__file__).parents[2] / "docs/volumes.md").read_text(encoding="utf-8")
+    exec(page.split("```python")[1].split("```")[0], {})
+    assert capsys.readouterr().out.count("tracking") == 4
