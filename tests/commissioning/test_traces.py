@@ -1,5 +1,7 @@
 """Trace files and motion logs, as they really come."""
 
+from datetime import datetime, timedelta
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from sonolock.qa.commissioning.motions import from_trace
 from sonolock.qa.commissioning.settings import Protocol
 from sonolock.qa.commissioning.traces import read_trace
 
+NIGHT = datetime(2031, 5, 17, 23, 59, 55)
 TIMES_S = np.arange(100) / 10
 X, Y, Z = 0.5 * np.sin(TIMES_S), 8 * np.sin(1.5 * TIMES_S), 3 * np.cos(1.5 * TIMES_S)
 ROWS = list(zip(range(100), TIMES_S, X, Y, Z, strict=True))
@@ -36,6 +39,10 @@ def read(tmp_path):
         ),
         ("Robot 2\nt\tLR\tSI\tAP", lambda n, t, x, y, z: f"{1.9e9 + t}\t{x}\t{y}\t{z}"),
         ("time,x,y,z", lambda n, t, x, y, z: f"9:03:{t:06.3f},{x},{y},{z}"),
+        (
+            "time,x,y,z",
+            lambda n, t, x, y, z: f"{NIGHT + timedelta(0, t):%d/%m/%y %X.%f},{x},{y},{z}",
+        ),
         ("time,x,y,z", lambda n, t, x, y, z: f"2031-05-17 14:03:{t:06.3f},{x},{y},{z}"),
     ],
 )
@@ -72,7 +79,7 @@ def test_a_robot_that_rests_at_zero_keeps_those_rows(read, share):
         ("time,x", lambda n, t, y: f"{t % 5},{y}", "one recording"),
         ("time,x", lambda n, t, y: f"{t + 9 * (n > 40)},{y}", "line 43: nothing is known"),
         ("time,x", lambda n, t, y: f"{t},{'nan' if n == 7 else y}", "line 9"),
-        ("time,x,y", lambda n, t, y: f"5/6/31 14:03:{t:06.3f},{y},{y}", "line 2: the time"),
+        ("time,x,y", lambda n, t, y: f"5/6/31 14:03,{y},{y}", "line 2: the time"),
         ("time,x_px", lambda n, t, y: f"{t},{y}", "in px"),
         ("time,x", lambda n, t, y: f"{t},{y}" * (n < 5), "at least 10"),
     ],

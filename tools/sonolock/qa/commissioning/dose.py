@@ -100,7 +100,8 @@ def margin_and_dose(records: Sequence[Record], protocol: Protocol, horizon_s: fl
     )
     notes = (
         "This margin covers tracking error and latency on these axes alone. It is one term of a "
-        "treatment margin, beside set-up, calibration, deformation and delineation.",
+        "treatment margin, beside set-up, calibration, deformation, delineation and motion "
+        "through the image plane.",
         *(["The plot is of the first trace."] if len(records) > 1 else []),
     )
     panel = Panel("Error of aim (mm)", tuple(lines))

@@ -72,11 +72,15 @@ def _follow(
 ) -> tuple[Outcome, Record]:
     with open_rig(client, measuring(protocol, horizon_s), looks, motion) as rig:
         record = rig.play()
-    unseen_mm = np.ptp(motion.at(record.captured_s)[:, 0])
+    moved_mm = motion.at(record.captured_s) - motion.at(0)
+    unseen_mm = np.ptp(moved_mm[:, 0])
+    slid_mm = np.linalg.norm(record.true_mm(record.captured_s) - moved_mm[:, 1:], axis=1).max()
     method = (
         f"The phantom follows the trace for {motion.duration_s:.0f} s. Each position is compared "
         "with the landmarks' true place in the same frame, so latency is not in these errors. "
-        f"It also moves {unseen_mm:.1f} mm through the image plane (X), which is not measured."
+        f"It also moves {unseen_mm:.1f} mm through the image plane (X), which is not measured. "
+        f"That slides the slanting vessels by up to {slid_mm:.1f} mm along the image, which is not "
+        "counted as error."
     )
     outcome = Outcome(
         method,

@@ -68,7 +68,7 @@ def write_report(report: Report, page: Path) -> None:
         digest=hashlib.sha256(data).hexdigest(),
     )
     with replacing(page) as new_page, replacing(page.with_suffix(".json")) as new_data:
-        new_page.write_text(html, "utf-8")
+        new_page.write_text(html, "utf-8", "replace")
         new_data.write_bytes(data)
 
 

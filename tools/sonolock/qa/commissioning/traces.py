@@ -4,7 +4,6 @@ import hashlib
 import re
 from bisect import bisect_left
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +22,7 @@ _AXIS_NAMES = {
     "y": ("y", "pos y", "y pos", "position y", "y position", "si", "long", "longitudinal"),
     "z": ("z", "pos z", "z pos", "position z", "z position", "ap", "vert", "vertical"),
 }
+_CLOCK = re.compile(r"(\d\d?):(\d\d):(\d\d(?:[.,]\d+)?)")
 _SINGLE_NAMES = ("position", "displacement", "amplitude", "amp", "pos")
 
 
@@ -94,7 +94,7 @@ def _times_s(table: Table, column: int) -> tuple[Floats, str]:
     """Return the times, and how they were understood."""
     if not table.is_numeric(column):
         clock_s = [_clock_s(table, row, text) for row, text in enumerate(table.texts(column))]
-        return np.array(clock_s), "clock times"
+        return np.unwrap(clock_s, period=12 * 3600), "clock times"  # past midnight, or 12 PM
     times = table.numbers(column, "s")
     if unit := table.unit(column):
         return times, f"times in {unit}"
@@ -111,13 +111,11 @@ def _times_s(table: Table, column: int) -> tuple[Floats, str]:
 
 
 def _clock_s(table: Table, row: int, text: str) -> float:
-    clock = re.fullmatch(r"(\d\d?)(:\d\d:.+)", text)
-    dated = f"2000-01-01 {clock[1]:0>2}{clock[2]}" if clock else text
-    try:
-        return datetime.fromisoformat(dated).timestamp()
-    except ValueError:
-        forms = "a number, 14:03:07.250 or 2031-05-17 14:03:07.250"
-        raise table.error(row, f"the time {text[:40]!r} is not {forms}") from None
+    """Only differences matter, so the date can be in any spelling."""
+    clock = _CLOCK.search(text)
+    if not clock:
+        raise table.error(row, f"the time {text[:40]!r} is neither a number nor like 14:03:07.250")
+    return 3600 * int(clock[1]) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
 
 
 def _dropouts(positions_mm: Floats) -> NDArray[np.bool_]:
