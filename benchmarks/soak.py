@@ -127,10 +127,10 @@ async def soak(server, seconds):
 async def overload(server, seconds=8, landmarks=12):
     """Offer twice what the server can track. Many landmarks keep the load generator light."""
 
-    async def offer(session, phase):
+    async def offer(session, watcher, phase):
         async for frame, captured_at_s in load.scanner(HZ, seconds, phase=phase):
             await session.submit(frame, captured_at_s=captured_at_s)
-        await session.end()
+        await watcher.close()
 
     async def ages_s(watcher):
         return [
@@ -151,7 +151,7 @@ async def overload(server, seconds=8, landmarks=12):
         watchers = [await session.watch(backlog=100) for session in sessions]
         sizes_mb, _, *ages = await asyncio.gather(
             resident_mb(server, seconds),
-            asyncio.gather(*(offer(s, n / count) for n, s in enumerate(sessions))),
+            asyncio.gather(*(offer(s, watchers[n], n / count) for n, s in enumerate(sessions))),
             *map(ages_s, watchers),
         )
     ages = np.concatenate(ages)

@@ -1,5 +1,6 @@
 import asyncio
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -74,6 +75,21 @@ def test_under_overload_sessions_take_turns_in_short_launches(engine):
     asyncio.run(run())
     assert order == list(range(10)) * 4
     assert max(launches[-5:]) <= 4
+
+
+def test_a_wide_search_lets_other_sessions_in_and_finds_the_same(engine, monkeypatch):
+    monkeypatch.setattr(scheduling, "SLICE_S", 0)
+    late = replace(shots()[2].frame, captured_at_s=10)
+
+    async def run():
+        scheduler, brisk = Scheduler(engine), tracker(engine)
+        search = scheduler.track(tracker(engine).track(late))
+        assert (await scheduler.track(brisk.track(shots()[1].frame)))["a"].position_px
+        assert not search.done()
+        return await search
+
+    whole = engine.run(tracker(engine).track(late))
+    assert asyncio.run(run())["a"].position_px == whole["a"].position_px
 
 
 def test_one_sessions_exception_does_not_touch_the_others(engine):

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from sonolock.landmark.engine import Engine, Job, Work
@@ -20,7 +21,28 @@ PAUSE_S = 0.001  # the event loop's shortest timer
 SATURATED_S = 0.010  # after launching this long without a pause, frames may be queuing unread
 MAX_READING_S = 0.030
 MAX_LAUNCH_S = 0.020  # frames age while their launch runs, so under overload sessions take turns
-EDIT_SLICE_S = 0.004
+SLICE_S = 0.004  # long work, such as seeding or a wide search, then lets other sessions in
+PIECE_JOBS = 16  # the most of one session's jobs that run without a look at the clock
+
+
+@dataclass(slots=True)
+class _Task:
+    """One frame's work. A usual frame is done in one launch; a costly one takes several."""
+
+    work: Work[Any]
+    future: asyncio.Future[Any]
+    jobs: list[Job] | None = None  # what it stopped at
+
+    def advance(self, until_s: float) -> Work[None]:
+        done = 0
+        try:
+            self.jobs = next(self.work) if self.jobs is None else self.jobs
+            while done < PIECE_JOBS or time.monotonic() < until_s:
+                done += len(self.jobs)
+                self.jobs = self.work.send((yield self.jobs))
+        except StopIteration as stop:
+            if not self.future.cancelled():
+                self.future.set_result(stop.value)
 
 
 class Scheduler:
@@ -30,7 +52,7 @@ class Scheduler:
         self.engine = engine
         self._on_launch = on_launch
         self._loop = asyncio.get_running_loop()
-        self._waiting: list[tuple[Work[Any], asyncio.Future[Any]]] = []
+        self._waiting: list[_Task] = []
         self._busy_since_s = self._rested_at_s = self._arrived_at_s = 0.0
         self._cost_s = 1e-4  # of one session's frame, on average
         self._editing_s = self._edits_resume_at_s = 0.0
@@ -45,25 +67,25 @@ class Scheduler:
         if not self._waiting:
             self._loop.call_soon(self._plan)
         future: asyncio.Future[T] = self._loop.create_future()
-        self._waiting.append((work, future))
+        self._waiting.append(_Task(_in_pieces(work), future))
         return future
 
     async def edit(self, work: Work[T]) -> T:
         """Run work that can wait, such as seeding, in slices with launches between them."""
-        with closing(work):
+        with closing(_in_pieces(work)) as pieces:
             readings: Any = None
             while True:
                 while (wait_s := self._edits_resume_at_s - time.monotonic()) > 0:
                     await asyncio.sleep(wait_s)
                 started_s = time.monotonic()
                 try:
-                    readings = self.engine.run(_ask(work.send(readings)))
+                    readings = self.engine.run(_ask(pieces.send(readings)))
                 except StopIteration as stop:
                     result: T = stop.value
                     return result
                 finally:
                     self._editing_s += time.monotonic() - started_s
-                    if self._editing_s > EDIT_SLICE_S:
+                    if self._editing_s > SLICE_S:
                         self._editing_s = 0.0
                         self._edits_resume_at_s = time.monotonic() + 2 * PAUSE_S
 
@@ -97,23 +119,40 @@ class Scheduler:
         batch, self._waiting = self._waiting[:most], self._waiting[most:]
         started_s = time.monotonic()
         try:
-            outcomes = self.engine.run_all([work for work, _ in batch])
+            outcomes = self.engine.run_all([task.advance(started_s + SLICE_S) for task in batch])
         except Exception as error:  # the device itself failed
             outcomes = [error] * len(batch)
         took_s = time.monotonic() - started_s
         self._cost_s = (self._cost_s + max(took_s / len(batch), 1e-5)) / 2
         # Sending a launch's results can take as long again. Only a gap beyond that is rest.
         self._rested_at_s = started_s + 2 * took_s
-        for (_, future), outcome in zip(batch, outcomes, strict=True):
-            if future.cancelled():
-                continue
-            if isinstance(outcome, Exception):
-                future.set_exception(outcome)
-            else:
-                future.set_result(outcome)
+        for task, outcome in zip(batch, outcomes, strict=True):
+            if isinstance(outcome, Exception) and not task.future.done():
+                task.work.close()
+                task.future.set_exception(outcome)
+            elif not task.future.done():
+                self._waiting.append(task)
         self._on_launch(len(batch))
         if self._waiting:
-            self._loop.call_soon(self._plan)
+            self._loop.call_later(PAUSE_S, self._plan)  # first, results leave and frames come in
+
+
+def _in_pieces(work: Work[T]) -> Work[T]:
+    """Pass work on, with no more than PIECE_JOBS jobs in a round."""
+    with closing(work):
+        readings: Any = None
+        while True:
+            try:
+                jobs = work.send(readings)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            if len(jobs) <= PIECE_JOBS:
+                readings = yield jobs
+                continue
+            jobs, readings = sorted(jobs, key=lambda job: job.rates is None), []  # lessons first
+            for start in range(0, len(jobs), PIECE_JOBS):
+                readings += yield jobs[start : start + PIECE_JOBS]
 
 
 def _ask(jobs: list[Job]) -> Work[list[Reading]]:
