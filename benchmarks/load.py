@@ -43,6 +43,23 @@ async def armed_session(client, hz, landmarks, **settings):
     return session
 
 
+async def armed_sessions(client, count, hz, landmarks):
+    """Open many, each fed until the last is ready: after a pause a frame needs a wide search."""
+
+    async def idle(session):
+        async for frame, _ in scanner(min(hz, 10), 3600, clip()[0][:2]):
+            await session.submit(frame)
+
+    sessions, idlers = [], []
+    for _ in range(count):
+        sessions.append(await armed_session(client, hz, landmarks))
+        idlers.append(asyncio.create_task(idle(sessions[-1])))
+    await asyncio.sleep(0.5)
+    for idler in idlers:
+        idler.cancel()
+    return sessions
+
+
 async def scanner(hz, seconds, frames=None, phase=0.0):
     """Yield frames and their capture times on a fixed beat. A late consumer gets the newest."""
     started_s = time.monotonic() + phase / hz

@@ -88,13 +88,13 @@ async def _asyncio_trips(address, echo_address, frames):
 def sessions(server):
     async def run(count):
         async with AsyncClient(server.address) as client:
-            opened = [await load.armed_session(client, 30, 3) for _ in range(count)]
+            opened = await load.armed_sessions(client, count, 30, 3)
             phases = np.random.default_rng(0).random(count)  # scanners are not in step
-            before = _cpu_s(server)
+            earlier, before = await _dropped(client), _cpu_s(server)
             streams = [load.stream(s, 30, 6, phase=p) for s, p in zip(opened, phases, strict=True)]
             latencies_s = np.concatenate(await asyncio.gather(*streams))
             cpu_ms = (_cpu_s(server) - before) / len(latencies_s) * 1e3
-            dropped = sum(info.frames_dropped for info in await client.sessions())
+            dropped = await _dropped(client) - earlier
             return latencies_s, dropped + count * 30 * 6 - len(latencies_s), cpu_ms
 
     for count, target in ((12, "p99 under 20 ms, no drops"), (24, "the same, as an aim")):
@@ -107,6 +107,10 @@ def sessions(server):
         )
 
 
+async def _dropped(client):
+    return sum(info.frames_dropped for info in await client.sessions())
+
+
 def _cpu_s(server):
     return np.array([sum(psutil.Process(server.process.pid).cpu_times()[:2]), time.process_time()])
 
@@ -114,7 +118,7 @@ def _cpu_s(server):
 def seeding(server):
     async def run():
         async with AsyncClient(server.address) as client:
-            seeded, other = [await load.armed_session(client, 30, 3) for _ in range(2)]
+            seeded, other = await load.armed_sessions(client, 2, 30, 3)
 
             async def seed():
                 for _ in range(10):

@@ -76,7 +76,7 @@ def memory_row(name, early_mb, late_mb):
 
 async def soak(server, seconds):
     async with AsyncClient(server.address) as client:
-        healthy = [await load.armed_session(client, HZ, 3) for _ in range(6)]
+        healthy = await load.armed_sessions(client, 6, HZ, 3)
         until_s, faults = (
             time.monotonic() + seconds,
             itertools.cycle((signal.SIGKILL, signal.SIGSTOP)),
@@ -147,8 +147,8 @@ async def overload(server, seconds=8, landmarks=12):
                 await probe.track(frame)
             capacity_hz = len(frames) / (sum(cpu()[:2]) - before_s)
         count = round(2 * capacity_hz / HZ)
-        sessions = [await load.armed_session(client, HZ, landmarks) for _ in range(count)]
-        watchers = [await session.watch(backlog=100) for session in sessions]
+        sessions = await load.armed_sessions(client, count, HZ, landmarks)
+        watchers = await asyncio.gather(*(session.watch(backlog=100) for session in sessions))
         sizes_mb, _, *ages = await asyncio.gather(
             resident_mb(server, seconds),
             asyncio.gather(*(offer(s, watchers[n], n / count) for n, s in enumerate(sessions))),
