@@ -67,7 +67,8 @@ class Geometry:
 
     def to_mm(self, points_px: ArrayLike) -> Floats:
         """Convert points (..., ndim) from pixels to the image's physical frame."""
-        return np.asarray(points_px, np.float64) @ self.axes_mm.T + self.origin_mm
+        points_mm: Floats = np.asarray(points_px, np.float64) @ self.axes_mm.T + self.origin_mm
+        return points_mm
 
     def to_px(self, points_mm: ArrayLike) -> Floats:
         """Convert points (..., ndim) from the image's physical frame to pixels."""

@@ -7,15 +7,16 @@ from typing import NamedTuple, TypeVar
 
 import cv2
 
-from sonolock.core.errors import DeviceError, InvalidInputError, LimitError
+from sonolock.core.errors import LimitError
 from sonolock.core.frame import Frame
 from sonolock.landmark.patches import Point, crop
 from sonolock.landmark.presets import preset_named
 from sonolock.landmark.readings import Reading, to_reading
-from sonolock.landmark.runtime import Runtime
+from sonolock.landmark.runtime import open_runtime
 from sonolock.landmark.weights import Weights, load_weights
 
 T = TypeVar("T")
+Rates = tuple[float, float, float, float]
 
 
 class Job(NamedTuple):
@@ -25,7 +26,7 @@ class Job(NamedTuple):
     frame: Frame
     centre: Point
     scale: float = 1.0
-    rates: tuple[float, float, float] | None = None  # see `Step.learn`
+    rates: Rates | None = None  # see `Step.learn`
 
 
 # Yields jobs, is sent a reading for each one that searches, and at last returns its result.
@@ -56,10 +57,12 @@ class Engine:
         settings = settings or EngineSettings()
         self.weights = weights or load_weights(preset_named(settings.preset), settings.weights)
         self.preset = self.weights.preset
-        self._runtime = _open_runtime(settings, self.weights)
+        self.runtime = open_runtime(
+            settings.runtime, settings.device, self.weights, settings.capacity
+        )
         self._free = list(reversed(range(settings.capacity)))
         self.info = EngineInfo(
-            self.preset.name, settings.runtime, self._runtime.device, self.weights.sha256
+            self.preset.name, settings.runtime, self.runtime.device, self.weights.sha256
         )
         self.launches = 0
         cv2.setNumThreads(1)  # waking its threads takes longer than cutting a patch
@@ -70,7 +73,7 @@ class Engine:
 
     @property
     def max_batch(self) -> int:
-        return len(self._runtime.inputs.slots)
+        return len(self.runtime.inputs.slots)
 
     def acquire(self) -> int:
         if not self._free:
@@ -97,7 +100,7 @@ class Engine:
         return self.run(together([_guarded(work) for work in works]))
 
     def _execute(self, jobs: list[Job]) -> list[Reading]:
-        architecture, runtime = self.preset.architecture, self._runtime
+        architecture, runtime = self.preset.architecture, self.runtime
         searches = [job for job in jobs if job.rates is None]
         lessons = [job for job in jobs if job.rates is not None]
         readings, most = [], self.max_batch
@@ -110,7 +113,7 @@ class Engine:
         return readings
 
     def _load(self, batch: list[Job]) -> int:
-        inputs, cell_mm = self._runtime.inputs, self.preset.architecture.cell_mm
+        inputs, cell_mm = self.runtime.inputs, self.preset.architecture.cell_mm
         for row, job in enumerate(batch):
             inputs.slots[row] = job.slot
             crop(job.frame, job.centre, cell_mm * job.scale, inputs.patches[row])
@@ -147,27 +150,3 @@ def _guarded(work: Work[T]) -> Work[T | Exception]:
         return (yield from work)
     except Exception as error:
         return error
-
-
-def _open_runtime(settings: EngineSettings, weights: Weights) -> Runtime:
-    if settings.device not in ("cpu", "cuda", "auto"):
-        raise InvalidInputError(f"unknown device {settings.device!r}; choose cpu, cuda or auto")
-    kind: type[OnnxRuntime] | type[TorchRuntime]
-    if settings.runtime == "onnx":
-        from sonolock.landmark.onnx_runtime import OnnxRuntime
-
-        kind = OnnxRuntime
-    elif settings.runtime == "torch":
-        try:
-            from sonolock.landmark.torch_runtime import TorchRuntime
-        except ModuleNotFoundError as error:
-            raise DeviceError('the torch runtime needs torch: pip install ".[train]"') from error
-        kind = TorchRuntime
-    else:
-        raise InvalidInputError(f"unknown runtime {settings.runtime!r}; choose onnx or torch")
-    if settings.device == "auto" and kind.has_cuda():
-        try:
-            return kind(weights, "cuda", settings.capacity)
-        except DeviceError:
-            pass  # a CUDA build on a machine without a GPU; `info` names the device in use
-    return kind(weights, "cuda" if settings.device == "cuda" else "cpu", settings.capacity)

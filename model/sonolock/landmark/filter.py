@@ -19,6 +19,7 @@ class CorrelationFilter(nn.Module):
     """Fits filters to templates and applies them to search features."""
 
     axis_mm: Tensor
+    radii_mm: Tensor
     x_rates: Tensor
     y_rates: Tensor
     along_x: Tensor
@@ -26,7 +27,9 @@ class CorrelationFilter(nn.Module):
     search_x: Tensor
     search_y: Tensor
     edge: Tensor
-    label: Tensor
+    square_rates: Tensor
+    copies: Tensor
+    odd_part: Tensor
     shifts_mm: Tensor
     product_signs: Tensor
     context: Tensor
@@ -39,16 +42,16 @@ class CorrelationFilter(nn.Module):
         axis_mm = (torch.arange(size) - (size - 1) / 2) * architecture.feature_mm
         x_rates = 2 * math.pi / span_mm * torch.arange(band + 1)
         y_rates = 2 * math.pi / span_mm * torch.arange(-band, band + 1)
-        label = torch.exp(
-            -0.5 * architecture.label_sigma_mm**2 * (y_rates[:, None] ** 2 + x_rates**2)
-        )
-        label[:, 1:] *= 2  # stands in for the implied bins
+        rates = torch.cartesian_prod(y_rates, x_rates).flip(1).T
         along_x = _rotations(-axis_mm[:, None] * x_rates)[:, 0].transpose(0, 1).flatten(1)
         along_y = _rotations(-y_rates[:, None] * axis_mm).permute(0, 2, 3, 1).reshape(-1, 2 * size)
         search = _tukey(axis_mm / span_mm, architecture.search_taper)
         edge = _tukey(axis_mm / span_mm, 0.2)
+        odd_part = torch.zeros(architecture.heads, 1 + len(_CONTEXT_SHIFTS), 2, 1, 1)
+        odd_part[0, 0, 1] = 1
         constants = {
             "axis_mm": axis_mm,
+            "radii_mm": torch.tensor(architecture.window_radii_mm),
             "x_rates": x_rates,
             "y_rates": y_rates,
             "along_x": along_x,
@@ -56,38 +59,47 @@ class CorrelationFilter(nn.Module):
             "search_x": along_x * search[:, None],
             "search_y": along_y * search.repeat_interleave(2),
             "edge": torch.stack([torch.ones(size), *[edge] * len(_CONTEXT_SHIFTS)]),
-            "label": label.flatten(),
+            "square_rates": rates * rates,
+            "copies": 1.0 + (rates[0] > 0),  # stands in for the implied bins
+            "odd_part": odd_part,
             "shifts_mm": torch.tensor([(0, 0), *_CONTEXT_SHIFTS]) * span_mm / 3,
             "product_signs": torch.tensor([[1.0, 0, 0, 1], [0, 1, -1, 0]]),
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant.contiguous(), persistent=False)
         self.register_buffer("context", torch.tensor([architecture.context]))
-        self.log_radii_mm = nn.Parameter(torch.tensor(architecture.window_radii_mm).log())
+        sigmas_mm = torch.full((architecture.heads, 2), architecture.label_sigma_mm)
+        self.log_sigmas_mm = nn.Parameter(sigmas_mm.log())  # of each head's label, along x and y
         self.log_ridges = nn.Parameter(torch.full((architecture.heads,), architecture.ridge).log())
 
     def spectra(self, features: Tensor) -> Tensor:
         """Transform search features (n, head, channel, y, x) to (n, head, 2, channel, bin)."""
         return self._transform(features, self.search_x, self.search_y)
 
-    def fit(self, features: Tensor, centres_mm: Tensor) -> Tensor:
+    def fit(self, features: Tensor, centres_mm: Tensor, symmetry: Tensor | None = None) -> Tensor:
         """Solve Eq. 2 for a landmark at `centres_mm` (n or 1, 2) in each template.
 
         The context patches are windows on the same features. The result is scaled so that the
         template itself scores 1, since context would otherwise shrink the response.
+
+        With a `symmetry` (n) of 1 the first head keeps only the part of the template that a half
+        turn leaves alone. For a round vessel the rest is speckle, which would bias every frame.
         """
         heads, channels, size, _ = self.architecture.template_shape
         shape = self.architecture.filter_shape[2:]
         offsets_mm = self.axis_mm - (centres_mm[:, None] + self.shifts_mm)[:, None, :, :, None]
-        phases = (offsets_mm / self.log_radii_mm.exp()[:, None, None, None]).clamp(-1, 1)
+        phases = (offsets_mm / self.radii_mm[:, None, None, None]).clamp(-1, 1)
         profiles = (0.5 + 0.5 * torch.cos(math.pi * phases)) * self.edge[:, None]
         windows = profiles[:, :, :, 1, None, :, None] * profiles[:, :, :, 0, None, None, :]
         windowed = (features[:, :, None] * windows).reshape(-1, heads, channels, size, size)
         patches = self._transform(windowed, self.along_x, self.along_y)
         patches = patches.reshape(-1, heads, len(self.shifts_mm), *shape)
+        if symmetry is not None:
+            patches = patches * (1 - symmetry.reshape(-1, 1, 1, 1, 1, 1) * self.odd_part)
         energies = (patches * patches).flatten(3, 4).sum(3)
         context = self.context * energies[:, :, 1:].sum(2)
-        gains = self.label / (energies[:, :, 0] + context + self.log_ridges.exp()[:, None])
+        labels = self.copies * torch.exp(-0.5 * (2 * self.log_sigmas_mm).exp() @ self.square_rates)
+        gains = labels / (energies[:, :, 0] + context + self.log_ridges.exp()[:, None])
         filters = patches[:, :, 0] * gains[:, :, None, None]
         own = (filters * self.spectra(features)).flatten(2).sum(2)
         return filters / (own.abs() + 1e-3)[:, :, None, None, None]
@@ -119,7 +131,7 @@ class CorrelationFilter(nn.Module):
     def _transform(self, features: Tensor, along_x: Tensor, along_y: Tensor) -> Tensor:
         heads, channels, size, _ = self.architecture.template_shape
         rows = (features.reshape(-1, size) @ along_x).reshape(-1, 2 * size, len(self.x_rates))
-        return (along_y @ rows).reshape(-1, heads, channels, 2, len(self.label)).transpose(2, 3)
+        return (along_y @ rows).reshape(-1, heads, channels, 2, len(self.copies)).transpose(2, 3)
 
 
 def _rotations(angles: Tensor) -> Tensor:

@@ -32,13 +32,12 @@ class OnnxRuntime:
         self.inputs = Inputs(
             np.zeros(rows, np.int64),
             np.zeros((rows, side, side), np.float32),
-            np.zeros((rows, 3), np.float32),
+            np.zeros((rows, 4), np.float32),
         )
         self._readings = np.zeros((rows, reading_width(architecture)), np.float32)
         self._weights = {name: _value(t, "cpu") for name, t in weights.tensors.items()}
-        network = [name for name in self._weights if name.startswith("network.")]
-        self._locate = self._open(f"{weights.preset.name}-locate.onnx", network)
-        self._learn = self._open(f"{weights.preset.name}-learn.onnx", list(self._weights))
+        self._locate = self._open(f"{weights.preset.name}-locate.onnx", ("network", "gate"))
+        self._learn = self._open(f"{weights.preset.name}-learn.onnx", ("network", "filter"))
         self._pools = {
             "filters": _value(np.zeros((capacity + 1, *architecture.filter_shape), "f4"), device),
             "templates": _value(
@@ -66,7 +65,9 @@ class OnnxRuntime:
                 binding.bind_cpu_input(name, rows)
         session.run_with_iobinding(binding)
 
-    def _open(self, file_name: str, weights: list[str]) -> Any:
+    def _open(self, file_name: str, parts: tuple[str, ...]) -> Any:
+        """Load a graph with the weights of the parts of the step that it uses."""
+        weights = [name for name in self._weights if name.startswith(parts)]
         options = ort.SessionOptions()
         options.intra_op_num_threads = 1  # patches are too small to share between threads
         options.log_severity_level = 3

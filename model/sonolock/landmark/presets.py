@@ -34,10 +34,11 @@ class Architecture:
     contrast_mm: float | None  # the scale of local contrast normalisation
     layers: tuple[Layer, ...]
     lrn: Lrn
-    # A head is a share of the channels with a window of its own. The first one places the peak.
+    # A head is a share of the channels with a window of its own. The first is the narrowest.
     window_radii_mm: tuple[float, ...]
     head_shares: tuple[float, ...]  # of the score
     anchor_share: float  # the first frame's filter's share of the score
+    placing_anchor_shares: tuple[float, ...]  # and of each head's say in the position
     search_taper: float  # the Tukey parameter of the search window; 1 is a Hann window
     label_sigma_mm: float
     ridge: float  # lambda 1 of Eq. 1, before training
@@ -89,9 +90,10 @@ class Policy:
     fusion_beta: float  # beta of Eq. 7; 0 never fuses
     scales: tuple[float, ...]
     sub_pixel: bool
+    centring: bool  # whether a point near the middle of a round structure is tracked by that middle
     redetect: bool  # without it the best peak is always followed and learned from
     tracking_score: float
-    lost_score: float
+    holding_score: float  # the least that keeps a lock; below it the landmark is lost
     scale_penalty: float = 0.9925
 
 
@@ -105,20 +107,26 @@ class Preset:
 FAST = Preset(
     "fast",
     Architecture(
-        patch_px=73,
+        patch_px=69,
         cell_mm=0.6,
         contrast_mm=5.5,
-        layers=(Layer(16, 5, stride=2), Layer(16, 3), Layer(16, 3, dilation=2), Layer(16, 3)),
-        lrn=Lrn(reach=7, floor=0.05, gain=1.0, power=0.5),
-        window_radii_mm=(9.0, 17.0),
+        layers=(
+            Layer(16, 5, stride=2),
+            Layer(16, 3),
+            Layer(16, 3, dilation=2),
+            Layer(16, 3, dilation=2),
+        ),
+        lrn=Lrn(reach=7, floor=1.0, gain=0.05, power=0.5),
+        window_radii_mm=(9.5, 15.0),
         head_shares=(0.4, 0.6),
         anchor_share=0.5,
-        search_taper=0.3,
+        placing_anchor_shares=(0.5, 1.0),  # a wide adaptive filter would slide with the tissue
+        search_taper=0.25,
         label_sigma_mm=1.1,
-        ridge=60.0,
+        ridge=10.0,
         context=0.1,
-        band=10,
-        reach_cells=18,
+        band=9,
+        reach_cells=16,
     ),
     Policy(
         learning_rate=0.15,
@@ -126,9 +134,10 @@ FAST = Preset(
         fusion_beta=1.0,
         scales=(1.0,),
         sub_pixel=True,
+        centring=True,
         redetect=True,
         tracking_score=0.5,
-        lost_score=0.35,
+        holding_score=0.35,
     ),
 )
 
@@ -143,6 +152,7 @@ PAPER = Preset(
         window_radii_mm=(15.125,),  # half the feature map: the same Hann window as the search's
         head_shares=(1.0,),
         anchor_share=0.0,
+        placing_anchor_shares=(0.0,),
         search_taper=1.0,
         label_sigma_mm=1.0,  # 4 pixels
         ridge=1e-4,
@@ -156,9 +166,10 @@ PAPER = Preset(
         fusion_beta=1.0,
         scales=(1.0, 1 / 1.0275, 1.0275),
         sub_pixel=False,
+        centring=False,
         redetect=False,
         tracking_score=0.3,
-        lost_score=0.15,
+        holding_score=0.15,
     ),
 )
 

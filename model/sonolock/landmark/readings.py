@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sonolock.landmark.patches import Point
 from sonolock.landmark.presets import Architecture
 
-_HEADER = 6  # peak x and y, rival x and y, the rival's score, APCE
+_HEADER = 12  # peak x and y, rival x and y, the rival's score, APCE, the placing response's terms
 _TERMS = 6  # then for each head's anchor and adaptive response: value, slopes and bends at the peak
 
 
@@ -18,16 +18,22 @@ class Reading(NamedTuple):
 
     position: Point
     cell: Point  # the position before sub-pixel refinement
+    core: Point  # by the first head's anchor alone
     centre: Point  # of the patch
     score: float
     anchor_score: float  # by the first frame's filters alone
     core_score: float  # by the first head's anchor alone
+    presence: float  # by the better of the first head's filters
     sharpness: float  # curvature per mm^2 along the peak's flattest direction
     drift_mm: float  # between the anchor's and the adaptive filter's peaks
     slide_mm: float  # between the landmark's peak and that of its surroundings
     rival: Point
     rival_score: float
     apce: float
+
+    @property
+    def eccentricity_mm(self) -> float:
+        return abs(self.position - self.centre)
 
 
 def to_reading(
@@ -36,24 +42,27 @@ def to_reading(
     """Interpret a row of `Step.locate` for a patch magnified by `scale`."""
     share = architecture.anchor_share
     anchor, adaptive = row[_HEADER : _HEADER + _TERMS], row[_HEADER + _TERMS : _HEADER + 2 * _TERMS]
-    placing = [share * a + (1 - share) * b for a, b in zip(anchor, adaptive, strict=True)]
+    placing = row[_HEADER - _TERMS : _HEADER]
     anchor_score = adaptive_score = 0.0
     for head, head_share in enumerate(architecture.head_shares):
         anchor_score += head_share * row[_HEADER + 2 * head * _TERMS]
         adaptive_score += head_share * row[_HEADER + (2 * head + 1) * _TERMS]
     step = _to_summit(placing, architecture.cell_mm)
+    core_step = _to_summit(anchor, 2.0)
     _, _, _, xx, xy, yy = placing
     cell = centre + scale * complex(row[0], row[1])
     return Reading(
         cell + scale * step,
         cell,
+        cell + scale * core_step,
         centre,
         share * anchor_score + (1 - share) * adaptive_score,
         anchor_score,
         anchor[0],
+        max(anchor[0], adaptive[0]),
         -(xx + yy) / 2 - abs(complex((xx - yy) / 2, xy)),
-        abs(_to_summit(anchor, 2.0) - _to_summit(adaptive, 2.0)),
-        abs(_to_summit(row[-2 * _TERMS : -_TERMS], 2.0) - step),
+        abs(core_step - _to_summit(adaptive, 2.0)),
+        abs(_to_summit(row[-2 * _TERMS : -_TERMS], 2.0) - core_step),
         centre + scale * complex(row[2], row[3]),
         row[4],
         row[5],

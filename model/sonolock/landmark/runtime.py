@@ -1,10 +1,15 @@
 """What the engine needs of whatever runs the step."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from sonolock.core.errors import DeviceError, InvalidInputError
+from sonolock.landmark.weights import Weights
 
 MAX_BATCH = {"cpu": 8, "cuda": 256}  # on a CPU, larger batches only fall out of the cache
 
@@ -24,11 +29,39 @@ class Runtime(Protocol):
     device: str
     inputs: Inputs
 
+    def __init__(self, weights: Weights, device: str, capacity: int) -> None: ...
+
+    @staticmethod
+    def has_cuda() -> bool: ...
+
     def locate(self, count: int) -> NDArray[np.float32]:
-        """Run `Step.locate` on the first rows of the inputs. The result lasts until the next call."""
+        """Run `Step.locate` on the inputs' first rows. The result lasts until the next call."""
 
     def learn(self, count: int) -> None:
         """Run `Step.learn` on the first rows of the inputs, whose slots must differ."""
+
+
+def open_runtime(name: str, device: str, weights: Weights, capacity: int) -> Runtime:
+    """Import and start a runtime. Only `auto` may end up on another device than the one asked."""
+    if device not in ("cpu", "cuda", "auto"):
+        raise InvalidInputError(f"unknown device {device!r}; choose cpu, cuda or auto")
+    kind: type[Runtime]
+    if name == "onnx":
+        from sonolock.landmark.onnx_runtime import OnnxRuntime
+
+        kind = OnnxRuntime
+    elif name == "torch":
+        if not find_spec("torch"):
+            raise DeviceError('the torch runtime needs torch: pip install ".[train]"')
+        from sonolock.landmark.torch_runtime import TorchRuntime
+
+        kind = TorchRuntime
+    else:
+        raise InvalidInputError(f"unknown runtime {name!r}; choose onnx or torch")
+    if device == "auto" and kind.has_cuda():
+        with suppress(DeviceError):  # a CUDA build on a machine without a GPU
+            return kind(weights, "cuda", capacity)
+    return kind(weights, "cuda" if device == "cuda" else "cpu", capacity)
 
 
 def launch_sizes(device: str) -> list[int]:

@@ -1,7 +1,7 @@
 """Finds a landmark beyond the reach of one patch."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from sonolock.core.frame import Frame
 from sonolock.landmark.engine import Job, Work
@@ -9,7 +9,7 @@ from sonolock.landmark.patches import Point, to_pixels
 from sonolock.landmark.readings import Reading
 
 SAME_MM = 3.0  # two peaks nearer than this are one structure
-_TILE_MM = 17.0
+_TILE_MM = 15.0
 _OFF_CENTRE_LOSS = 0.012  # of the score per mm from a patch's centre, as the window fades
 
 
@@ -18,12 +18,11 @@ def _ring(radius: int) -> list[Point]:
     return [_TILE_MM * complex(x, y) for y in span for x in span if max(abs(x), abs(y)) == radius]
 
 
-NEAR_TILES = _ring(1)  # with the central one they reach 27 mm
-FAR_TILES = _ring(2)  # 44 mm
+NEAR_TILES = _ring(1)  # with the central one they reach 24 mm
+FAR_TILES = _ring(2)  # 39 mm
 
 
-@dataclass(frozen=True)
-class Searcher:
+class Searcher(NamedTuple):
     """Looks for the landmark of one slot in one frame."""
 
     slot: int
@@ -36,6 +35,17 @@ class Searcher:
 
     def shows(self, point: Point) -> bool:
         return self.frame.geometry.contains(to_pixels(self.frame, point))
+
+    def survey(
+        self,
+        home: Point,
+        least_score: float,
+        tiles: Sequence[Point] = NEAR_TILES,
+        known: Sequence[Reading] = (),
+    ) -> Work[list[Reading]]:
+        """Return everything round a point that resembles the landmark."""
+        glimpses = yield from self.at(home + tile for tile in (0, *tiles))
+        return (yield from self.confirm([*known, *glimpses], least_score, most=5))
 
     def confirm(
         self, glimpses: list[Reading], least_score: float, most: int
@@ -55,11 +65,7 @@ class Searcher:
             if score >= least_score and len(points) < most and is_new and self.shows(point):
                 points.append(point)
         found: list[Reading] = []
-        for reading in sorted((yield from self.at(points)), key=_eccentricity_mm):
+        for reading in sorted((yield from self.at(points)), key=lambda r: r.eccentricity_mm):
             if all(abs(reading.position - other.position) > SAME_MM for other in found):
                 found.append(reading)
         return found
-
-
-def _eccentricity_mm(reading: Reading) -> float:
-    return abs(reading.position - reading.centre)

@@ -14,6 +14,7 @@ from sonolock.landmark.presets import Architecture
 _SAME_PEAK_MM = 1.9  # the first head may move the peak this far
 _OTHER_PEAK_MM = 4.5  # a rival is at least this far away
 _EXCLUDED = 100.0
+_TYPICAL_SCORE = 0.6
 
 
 class Step(nn.Module):
@@ -23,6 +24,7 @@ class Step(nn.Module):
     inverse_y: Tensor
     cells_mm: Tensor
     shares: Tensor
+    placing_shares: Tensor
     border: Tensor
     ring: Tensor
     taylor: Tensor
@@ -33,19 +35,22 @@ class Step(nn.Module):
         self.architecture = architecture
         self.network = Network(architecture)
         self.filter = CorrelationFilter(architecture)
+        self.gate_offsets = nn.Parameter(torch.zeros(architecture.heads, 1))
+        self.gate_slopes = nn.Parameter(6 * torch.eye(architecture.heads))
         reach, anchor = architecture.reach_cells, architecture.anchor_share
         axis_mm = torch.arange(-reach, reach + 1) * architecture.cell_mm
         inverse_x, inverse_y = self.filter.inverses(axis_mm[None], axis_mm[None])
         cells_mm = torch.cartesian_prod(axis_mm, axis_mm).flip(1).T
-        heads = torch.stack(
-            [torch.tensor(architecture.head_shares), torch.eye(architecture.heads)[0]]
-        )
+        filter_shares = torch.tensor([[anchor, 1 - anchor]])
         ring = torch.cartesian_prod(*[torch.arange(-1, 2)] * 2)
         constants = {
             "inverse_x": inverse_x[0, 0],
             "inverse_y": inverse_y[0, 0],
             "cells_mm": cells_mm,
-            "shares": torch.kron(heads, torch.tensor([[anchor, 1 - anchor]])),
+            "shares": torch.kron(torch.tensor([architecture.head_shares]), filter_shares),
+            "placing_shares": torch.tensor(
+                [(share, 1 - share) for share in architecture.placing_anchor_shares]
+            ),
             "border": _EXCLUDED * (cells_mm.abs() == axis_mm[-1]).any(0),
             "ring": (ring[:, 0] * len(axis_mm) + ring[:, 1]).expand(2 * architecture.heads, -1),
             "taylor": _taylor(architecture.cell_mm),
@@ -59,7 +64,10 @@ class Step(nn.Module):
         spectra = self.filter.spectra(self.network(patches))
         correlations = self.filter.correlate(filters, spectra)
         maps = self.filter.responses(correlations, self.inverse_x, self.inverse_y).flatten(2)
-        score, placing = ((self.shares @ maps) - self.border).unbind(1)
+        score = (self.shares @ maps)[:, 0] - self.border
+        anchors = maps.amax(2, keepdim=True)[:, ::2]
+        trust = (self.trust(anchors) * self.placing_shares).reshape(-1, 1, maps.shape[1])
+        placing = (trust @ maps)[:, 0] - self.border
         best = score.argmax(1)
         offsets_mm = self.cells_mm - self.cells_mm.T[best][:, :, None]
         apart_mm2 = (offsets_mm * offsets_mm).sum(1)
@@ -71,23 +79,32 @@ class Step(nn.Module):
             self.cells_mm.T[others.argmax(1)],
             others.amax(1, keepdim=True),
             apce(score + self.border),
+            (trust @ shapes).flatten(1),
             shapes.flatten(1),
         )
         return torch.cat(columns, 1)
+
+    def trust(self, peaks: Tensor) -> Tensor:
+        """Weigh the heads' responses for placing, from their anchors' heights (n, head, 1).
+
+        Speckle places a landmark more finely than its outline does, but only while the same
+        slice of tissue is in view. The height of the wide head's response tells.
+        """
+        return (self.gate_offsets + self.gate_slopes @ (peaks - _TYPICAL_SCORE)).softmax(1)
 
     def learn(
         self, filters: Tensor, templates: Tensor, patches: Tensor, rates: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return the filters and first-frame templates after a patch centred on each landmark.
 
-        `rates` (n, 3) are how much the anchor and the adaptive filter take from the patch, and
-        the first frame's share in the fusion.
+        `rates` (n, 4) are how much the anchor and the adaptive filter take from the patch, the
+        first frame's share in the fusion, and the symmetry of `CorrelationFilter.fit`.
         """
         features = self.network(patches)
         anchor_rate, fusion = (rates[:, column, None, None, None, None] for column in (0, 2))
         templates = _blend(templates, features, anchor_rate)
         # Eq. 7 prints a sum, which would halve the response.
-        fitted = self.filter.fit(_blend(features, templates, fusion), self.origin_mm)
+        fitted = self.filter.fit(_blend(features, templates, fusion), self.origin_mm, rates[:, 3])
         return _blend(filters, fitted[:, :, None], rates[:, None, :2, None, None, None]), templates
 
 
@@ -95,7 +112,9 @@ def apce(responses: Tensor) -> Tensor:
     """Eq. 6 for rows of responses. The paper prints max for min below the line."""
     heights = responses - responses.amin(1, keepdim=True)
     squares = heights * heights
-    return squares.amax(1, keepdim=True) / (squares.mean(1, keepdim=True) + 1e-12)
+    # A product, since the rounding of a mean varies with the row's place in the batch.
+    mean = squares @ squares.new_full((squares.shape[1], 1), 1 / squares.shape[1])
+    return squares.amax(1, keepdim=True) / (mean + 1e-12)
 
 
 def _blend(old: Tensor, new: Tensor, rate: Tensor) -> Tensor:

@@ -33,7 +33,8 @@ def clearance(frame: Frame, centre: Point, patch: Patch) -> Patch:
     dark = patch <= patch.min() + 2
     outside = cv2.dilate((flat & dark).astype(np.uint8), ones)
     # An anechoic vessel is as flat and dark, but enclosed.
-    count, regions = cv2.connectedComponents(outside)
+    count, labels = cv2.connectedComponents(outside)
+    regions = np.asarray(labels, np.intp)
     is_open = np.zeros(count, bool)
     is_open[np.r_[regions[0], regions[-1], regions[:, 0], regions[:, -1]]] = True
     inside = ~(is_open[regions] & (outside > 0))

@@ -32,7 +32,7 @@ class TorchRuntime:
         rows, side = self._sizes[-1], architecture.patch_px
         host = partial(torch.zeros, pin_memory=device == "cuda")  # so that copies can be captured
         self._slots = host(rows, dtype=torch.int64).fill_(capacity)
-        self._patches, self._rates = host(rows, side, side), host(rows, 3)
+        self._patches, self._rates = host(rows, side, side), host(rows, 4)
         self._readings = host(rows, reading_width(architecture))
         self.inputs = Inputs(self._slots.numpy(), self._patches.numpy(), self._rates.numpy())
         self._filters = torch.zeros(capacity + 1, *architecture.filter_shape, device=device)

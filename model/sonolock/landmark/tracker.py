@@ -65,7 +65,7 @@ class LandmarkTracker:
         reading = follower.reading
         if reading is None or state is State.LOST:
             return Observation(apce=reading.apce if reading else None)
-        position_px = to_pixels(frame, reading.position)
+        position_px = to_pixels(frame, reading.position - follower.handle)
         position_mm = tuple(frame.geometry.to_mm(position_px).tolist())
         is_bounded = state is State.TRACKING
         bound_mm = error_bound_mm(reading, self._engine.weights.bound) if is_bounded else None
@@ -73,7 +73,7 @@ class LandmarkTracker:
 
 
 def _judge(follower: Follower, prominence: float, is_near_edge: bool) -> SeedReport:
-    likeness = max((score for _, score in follower.lookalikes), default=0.0)
+    likeness = max((one.score for one in follower.history.lookalikes), default=0.0)
     faults = {
         SeedWarning.LOW_STRUCTURE: prominence < _FAINT_PROMINENCE,
         SeedWarning.NEAR_EDGE: is_near_edge,

@@ -25,7 +25,7 @@ Tensors = dict[str, NDArray[np.float32]]
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """The learned values of the step, and the calibration of the error bound that goes with them."""
+    """The learned values of the step, and the calibration of their error bound."""
 
     preset: Preset
     tensors: Tensors
@@ -77,8 +77,10 @@ def load_weights(preset: Preset, path: Path | None = None) -> Weights:
 
 def tensor_shapes(architecture: Architecture) -> dict[str, tuple[int, ...]]:
     shapes: dict[str, tuple[int, ...]] = {
+        "gate_offsets": (architecture.heads, 1),
+        "gate_slopes": (architecture.heads, architecture.heads),
         "filter.context": (1,),
-        "filter.log_radii_mm": (architecture.heads,),
+        "filter.log_sigmas_mm": (architecture.heads, 2),
         "filter.log_ridges": (architecture.heads,),
     }
     inputs = 1

@@ -75,14 +75,15 @@ class Phantom:
         self._breathing = Breathing(rng, settings.coughs_s)
         heading = rng.uniform(0.25, 1.1)
         self._direction = np.array([rng.choice([-1, 1]) * math.cos(heading), math.sin(heading)])
-        self._strain_per_mm = rng.normal(0, 0.002, (2, 2))
+        self._strain_per_mm = rng.normal(0, 0.003, (2, 2))
         self._strain_per_mm += rng.normal(0, 0.003) * np.array([[0, -1], [1, 0]])
         self._ripple_per_mm = rng.normal(0, 0.04, 2)
         self._vessels = self._place_vessels(rng)
         self._scatter = Texture(rng, (*shape, 2), (_SCATTER_PX,) * 2, rng.uniform(0.7, 1.6))
-        self._lobes = Texture(rng, shape, (4 * px_per_mm, 3 * px_per_mm), rng.uniform(3, 7))
+        self._lobes = Texture(rng, shape, (4 * px_per_mm, 3 * px_per_mm), rng.uniform(2, 6))
         grain_px = (rng.uniform(1, 2.5) * px_per_mm, rng.uniform(0.5, 1.1) * px_per_mm)
-        self._strands = Texture(rng, shape, grain_px, rng.uniform(1.5, 4))
+        self._strands = Texture(rng, shape, grain_px, rng.uniform(1.2, 3.5))
+        self._fat = Texture(rng, shape, (2.5 * px_per_mm, 1.6 * px_per_mm), rng.uniform(2, 6))
         self._diaphragm_db = self._draw_diaphragm(rng)
         self._scanner = Scanner(
             settings.scanner, rng, shape, settings.spacing_mm, settings.rib_db, settings.clutter_db
@@ -100,9 +101,9 @@ class Phantom:
         x_mm, y_mm = (
             np.arange(n, dtype=np.float32) * settings.spacing_mm for n in settings.size_px
         )
-        source_px = [m / settings.spacing_mm for m in self._source_mm(x_mm, y_mm[:, None], pose)]
+        x_px, y_px = [m / settings.spacing_mm for m in self._source_mm(x_mm, y_mm[:, None], pose)]
         tissue_db, scatter = (
-            np.asarray(cv2.remap(layer, *source_px, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT))
+            np.asarray(cv2.remap(layer, x_px, y_px, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT))
             for layer in (self._tissue_db(pose.depth_mm), self._scatter.at(pose.depth_mm))
         )
         pixels = self._scanner.image(
@@ -154,7 +155,10 @@ class Phantom:
 
     def _tissue_db(self, depth_mm: float) -> Field:
         strands = self._strands.at(depth_mm)  # cubed: a few stand out, as small vessels do
-        texture = self._lobes.at(depth_mm) + 3 * np.tanh(0.07 * strands * strands * strands)
+        lobes, fat = self._lobes.at(depth_mm), self._fat.at(depth_mm)
+        strands += 0.35 * lobes
+        fat = np.clip(fat + 0.4 * lobes - 1.0, 0, 1.2)  # bright patches, as round portal veins
+        texture = 0.8 * lobes + 3 * np.tanh(0.05 * strands * strands * strands) + 3.5 * fat
         tissue_db: Field = self.settings.texture_db * texture + self._diaphragm_db
         for vessel in self._vessels:
             vessel.paint(tissue_db, depth_mm, self.settings.spacing_mm)

@@ -88,4 +88,4 @@ class Scanner:
         scale = settings.grey_per_db / (2 * NEPERS_PER_DB)
         offset = settings.liver_grey + settings.grey_per_db * gain_db
         grey = cv2.addWeighted(nepers, scale, nepers, 0, offset, dtype=cv2.CV_8U)
-        return np.asarray(grey & self._fan, np.uint8)
+        return np.asarray(grey, np.uint8) & self._fan

@@ -31,7 +31,7 @@ class Texture:
         self._height, self._width = shape[:2]
         sheet_shape = (self._height + _SLACK_PX, self._width + _SLACK_PX, *shape[2:])
         sheet = blurred(rng.standard_normal(sheet_shape, np.float32), sigma_px)
-        self._sheet = sheet / sheet.std()
+        self._sheet: Field = sheet / sheet.std()
         self._corners = rng.integers(_SLACK_PX, size=(_LAYERS, 2))
         self._layer_mm = layer_mm
 

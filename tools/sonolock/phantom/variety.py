@@ -6,7 +6,7 @@ from sonolock.phantom.liver import PhantomSettings
 from sonolock.phantom.scanner import ScannerSettings
 
 
-def varied_settings(seed: int, side_mm: float = 120.0, landmarks: int = 14) -> PhantomSettings:
+def varied_settings(seed: int, side_mm: float = 120.0, landmarks: int = 12) -> PhantomSettings:
     """Return a square scene with a random scanner, tissue and hardships."""
     rng = np.random.default_rng([seed, 1])
     spacing_mm = rng.uniform(0.33, 0.72)
@@ -21,8 +21,8 @@ def varied_settings(seed: int, side_mm: float = 120.0, landmarks: int = 14) -> P
         faint=bool(rng.random() < 0.5),
         spread=1 - 44 / side_mm,
         breath_mm=rng.uniform(4, 22),
-        out_of_plane_mm=rng.uniform(0.5, 8),
-        texture_db=rng.uniform(0.6, 3.2),
+        out_of_plane_mm=float(np.exp(rng.uniform(np.log(1.5), np.log(15)))),
+        texture_db=rng.uniform(0.5, 3.2),
         rib_db=rng.uniform(4, 16) * (rng.random() < 0.3),
         clutter_db=rng.uniform(-24, -5),
         scanner=ScannerSettings(

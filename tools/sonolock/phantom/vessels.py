@@ -21,6 +21,7 @@ class Vessel:
     radius_mm: float
     flatness: float  # log of the ratio of its two axes
     heading: float
+    change: float  # how much its size and shape vary along its length
     lumen_db: float
     wall_db: float
     wall_mm: float
@@ -31,17 +32,18 @@ class Vessel:
     @classmethod
     def random(cls, home_mm: Floats, rng: np.random.Generator, faint: bool) -> "Vessel":
         """Return a clear portal or hepatic vein or, if `faint`, anything down to barely visible."""
-        radius_mm = math.exp(rng.uniform(*np.log((1.0, 4.8) if faint else (2.0, 3.8))))
+        radius_mm = math.exp(rng.uniform(*np.log((1.0, 4.8) if faint else (2.3, 4.4))))
         lumen_db = -rng.uniform(7 if faint else 13, 24)
         wall_db = rng.uniform(3, 14) * (rng.random() < 0.8)
-        if faint and rng.random() < 0.08:  # a calcification or a marker
+        if faint and rng.random() < 0.15:  # a marker, or a vessel too fine to show a lumen
             radius_mm, lumen_db, wall_db = radius_mm / 2, -0.7 * lumen_db, 0.0
         return cls(
             home_mm,
             slope=rng.normal(0, 0.22, 2),
             radius_mm=radius_mm,
-            flatness=rng.uniform(0, 0.75),
-            heading=rng.normal(0, 0.7),
+            flatness=rng.uniform(0, 1.1 if faint else 0.65),
+            heading=rng.normal(0, 0.6),
+            change=rng.uniform(0.4, 1.3),
             lumen_db=lumen_db,
             wall_db=wall_db,
             wall_mm=rng.uniform(0.45, 1.0),
@@ -59,8 +61,8 @@ class Vessel:
         swell, flatten, turn, dent, near, side = np.sin(
             self.rates_per_mm * depth_mm + self.phases
         ).tolist()
-        radius_mm = self.radius_mm * (1 + 0.15 * swell)
-        stretch = math.exp((self.flatness + 0.22 * flatten) / 2)
+        radius_mm = self.radius_mm * math.exp(0.2 * self.change * swell)
+        stretch = math.exp((self.flatness + 0.35 * self.change * flatten) / 2)
         heading = self.heading + 0.4 * turn
         centre_mm = self.centre_mm(depth_mm)
         reach_mm = 1.15 * max(stretch, 1 / stretch) * (radius_mm + 3 * self.wall_mm)

@@ -1,0 +1,111 @@
+"""Finds a landmark in each frame with as few searches as certainty allows."""
+
+import math
+
+from sonolock.core.observation import State
+from sonolock.landmark.engine import Work
+from sonolock.landmark.history import CONTINUOUS_S, History
+from sonolock.landmark.identity import choose
+from sonolock.landmark.patches import Point
+from sonolock.landmark.presets import Policy
+from sonolock.landmark.readings import Reading
+from sonolock.landmark.search import FAR_TILES, NEAR_TILES, SAME_MM, Searcher
+
+Finding = tuple[Reading | None, State]
+
+_SPARSE_S = 1.5  # frames this far apart leave time to search everywhere
+_CENTRED_MM = 2.0  # a peak further from the patch's centre is measured again
+_STRIDE_MM = 4.0  # too near to be another vessel
+_WILD_MM = 8.0  # a doubtful guess further off than this is worse than none
+_LEAST_PRESENCE, _CLEAR_PRESENCE = 0.45, 0.62
+_SUDDEN_FALL = 0.2  # of the score between frames: perhaps a look-alike has stepped in
+_SURVEY_GAP_S, _AUDIT_GAP_S = 0.2, 2.0
+
+
+class Finder:
+    """Follows on from the last frame where that is beyond doubt, and otherwise looks round."""
+
+    def __init__(self, policy: Policy, history: History) -> None:
+        self._policy, self._history = policy, history
+        self._asked_at_s, self._surveyed_at_s = history.seen_at_s, -math.inf
+        self._misses = 0
+
+    def find(self, searcher: Searcher) -> Work[Finding]:
+        policy, history, time_s = self._policy, self._history, searcher.frame.captured_at_s
+        gap_s, was_tracking = abs(time_s - self._asked_at_s), history.seen_at_s == self._asked_at_s
+        self._asked_at_s = time_s
+        if gap_s > _SPARSE_S:
+            return (yield from self._survey(searcher, [], history.home, NEAR_TILES + FAR_TILES))
+        is_fresh = history.unseen_s(time_s) <= CONTINUOUS_S
+        if is_fresh or was_tracking:
+            expected = history.expected(time_s)
+            glimpses = yield from searcher.at([expected])
+            is_centred = glimpses[0].eccentricity_mm < _CENTRED_MM
+            if is_centred and self._follows_on(glimpses[0], is_fresh, was_tracking):
+                return (yield from self._audit(searcher, glimpses[0]))
+        else:
+            expected = history.home
+            glimpses = yield from searcher.at(self._patrol())
+        found = yield from searcher.confirm(glimpses, 0.8 * policy.holding_score, most=1)
+        is_next = is_fresh and any(abs(one.position - expected) < _STRIDE_MM for one in found)
+        if found and self._follows_on(found[0], is_next, was_tracking):
+            return found[0], State.TRACKING
+        is_promising = any(one.score >= policy.tracking_score for one in found)
+        is_due = abs(time_s - self._surveyed_at_s) >= _SURVEY_GAP_S
+        if gap_s > CONTINUOUS_S or (is_promising and is_due):
+            reading, state = yield from self._survey(searcher, found, expected, NEAR_TILES)
+            is_wild = reading and abs(reading.position - expected) > _WILD_MM
+            return reading, State.LOST if state is State.UNCERTAIN and is_wild else state
+        return (found[0], State.UNCERTAIN) if is_next else (None, State.LOST)
+
+    def _follows_on(self, reading: Reading, is_next: bool, was_tracking: bool) -> bool:
+        """Whether a reading can be taken without comparing it with everything round about."""
+        if reading.score < self._history.score - _SUDDEN_FALL or reading.presence < _LEAST_PRESENCE:
+            return False
+        if is_next:  # less evidence keeps a lock than makes one: the path vouches for identity
+            return (
+                reading.score >= self._policy.holding_score or reading.presence >= _CLEAR_PRESENCE
+            )
+        return was_tracking and reading.score >= self._unmistakable_score()
+
+    def _unmistakable_score(self) -> float:
+        scores = (self._policy.tracking_score, *(one.score for one in self._history.lookalikes))
+        return max(scores) + _SUDDEN_FALL
+
+    def _audit(self, searcher: Searcher, reading: Reading) -> Work[Finding]:
+        """Now and then, check that a lock unlike the first frame is not on the wrong structure."""
+        time_s, policy = searcher.frame.captured_at_s, self._policy
+        is_due = abs(time_s - self._surveyed_at_s) >= _AUDIT_GAP_S
+        if is_due and reading.anchor_score < policy.tracking_score:
+            self._surveyed_at_s = time_s
+            least_score = self._unmistakable_score()
+            for other in (yield from searcher.survey(self._history.home, policy.holding_score)):
+                if (
+                    other.anchor_score >= least_score
+                    and abs(other.position - reading.position) > SAME_MM
+                ):
+                    return other, State.TRACKING
+        return reading, State.TRACKING
+
+    def _patrol(self) -> list[Point]:
+        """A few tiles a frame keep a lost landmark cheap. Near ones come round more often."""
+        turn = self._misses = self._misses + 1
+        near, far = NEAR_TILES[3 * turn % len(NEAR_TILES)], FAR_TILES[turn // 2 % len(FAR_TILES)]
+        return [self._history.home + tile for tile in (0, near, far if turn % 2 else -near)]
+
+    def _survey(
+        self, searcher: Searcher, known: list[Reading], expected: Point, tiles: list[Point]
+    ) -> Work[Finding]:
+        policy, time_s = self._policy, searcher.frame.captured_at_s
+        self._surveyed_at_s = time_s
+        found = yield from searcher.survey(self._history.home, policy.holding_score, tiles, known)
+        if not found:
+            return None, State.LOST
+        best, is_sure = choose(found, self._history, expected, time_s, policy.tracking_score)
+        return best, grade(best, policy, is_sure)
+
+
+def grade(reading: Reading, policy: Policy, is_sure: bool) -> State:
+    if is_sure and reading.score >= policy.tracking_score:
+        return State.TRACKING
+    return State.UNCERTAIN if reading.score >= policy.holding_score else State.LOST

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sonolock.core.frame import Frame, Geometry
+from sonolock.landmark.patches import crop
+
+spacings_mm = st.floats(0.08, 1.2)
+
+
+def cut(frame, centre):
+    return crop(frame, centre, 0.6, np.empty((41, 41), np.float32))
+
+
+@given(spacings_mm, spacings_mm, st.floats(-3, 3), st.floats(-3, 3), st.booleans())
+def test_a_spot_lands_on_its_millimetres_at_any_spacing(x_mm, y_mm, right_mm, down_mm, colour):
+    geometry = Geometry((int(60 / x_mm), int(50 / y_mm)), (x_mm, y_mm))
+    y, x = np.indices(geometry.shape)
+    spot = 250 * np.exp(-((x * x_mm - 30) ** 2 + (y * y_mm - 25) ** 2) / 12)
+    pixels = spot.round().astype(np.uint8)
+    frame = Frame(np.dstack([pixels] * 3) if colour else pixels, geometry, 0.0)
+    patch = cut(frame, complex(30 - right_mm, 25 - down_mm))
+    found_mm = [0.6 * (np.average(axis, weights=patch) - 20) for axis in np.indices(patch.shape)]
+    assert found_mm == pytest.approx([down_mm, right_mm], abs=0.03)
+
+
+@given(st.floats(-500, 500), st.floats(-500, 500), st.integers(1, 40), st.floats(0.01, 5))
+def test_a_patch_anywhere_repeats_the_edge(x_mm, y_mm, side_px, spacing_mm):
+    geometry = Geometry((side_px, side_px + 3), (spacing_mm, spacing_mm))
+    frame = Frame(np.full(geometry.shape, 77, np.uint8), geometry, 0.0)
+    assert np.allclose(cut(frame, complex(x_mm, y_mm)), 77, atol=0.01)

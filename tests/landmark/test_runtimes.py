@@ -1,0 +1,154 @@
+"""The engine, its runtimes and its weights."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+
+from sonolock.core.errors import DeviceError, InvalidInputError, LimitError
+from sonolock.landmark.engine import Engine, EngineSettings, Job
+from sonolock.landmark.onnx_runtime import OnnxRuntime
+from sonolock.landmark.presets import FAST, PAPER, PRESETS
+from sonolock.landmark.runtime import Inputs, launch_sizes, pad
+from sonolock.landmark.selftest import self_test
+from sonolock.landmark.tracker import LandmarkTracker
+from sonolock.landmark.weights import FORMAT, SHIPPED, load_weights
+from tests.landmark.following import follow, small_phantom
+
+HAS_CUDA = {
+    "torch": torch.cuda.is_available(),
+    "onnx": torch.cuda.is_available() and OnnxRuntime.has_cuda(),
+}
+
+
+def on_cuda(runtime, *values):
+    absent = pytest.mark.skipif(not HAS_CUDA[runtime], reason=f"no CUDA device for {runtime}")
+    return pytest.param(runtime, *values, marks=[pytest.mark.gpu, absent])
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize(
+    ("runtime", "device"), [("torch", "cpu"), on_cuda("torch", "cuda"), on_cuda("onnx", "cuda")]
+)
+def test_every_runtime_gives_the_tracks_of_the_shipped_graphs(preset, runtime, device):
+    """So this also fails when the step has changed and the graphs were not exported again."""
+    scene = {"lifts_s": ((1.0, 1.5),)} if preset == "fast" else {"landmarks": 1}
+    shots = list(small_phantom(seed=5, **scene).play(2.5 if preset == "fast" else 0.8))
+    other = Engine(EngineSettings(preset, runtime=runtime, device=device, capacity=8))
+    expected, got = follow(Engine(EngineSettings(preset)), shots), follow(other, shots)
+    assert other.info.device == device
+    assert expected.tracking.mean() > 0.7
+    assert (got.tracking == expected.tracking).all()
+    np.testing.assert_allclose(got.positions_mm, expected.positions_mm, atol=2e-3)
+    np.testing.assert_allclose(got.bounds_mm, expected.bounds_mm, rtol=0.02)
+    self_test(other)
+
+
+@pytest.mark.parametrize("runtime", [on_cuda("torch")])
+def test_landmarks_come_and_go_without_allocating_on_the_gpu(runtime):
+    engine = Engine(EngineSettings(runtime=runtime, device="cuda"))
+    before = torch.cuda.memory_stats()["allocation.all.allocated"]
+    for landmarks in (1, 5, 3):
+        assert follow(engine, small_phantom(landmarks=landmarks).play(1)).tracking.all()
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] == before
+
+
+@pytest.mark.parametrize("runtime", [name for name, has in HAS_CUDA.items() if not has])
+def test_cuda_that_is_absent_fails_loudly_and_auto_takes_the_cpu(runtime):
+    with pytest.raises(DeviceError, match=r"(?i)cuda"):
+        Engine(EngineSettings(runtime=runtime, device="cuda"))
+    assert Engine(EngineSettings(runtime=runtime, device="auto")).info.device == "cpu"
+
+
+def test_a_gpu_batch_is_padded_with_the_spare_slot():
+    inputs = Inputs(np.arange(256), np.empty(0), np.empty(0))
+    assert pad(inputs, 5, launch_sizes("cuda"), spare_slot=999) == 8
+    assert inputs.slots[:9].tolist() == [0, 1, 2, 3, 4, 999, 999, 999, 8]
+
+
+def test_a_reading_is_bit_identical_in_any_slot_and_company():
+    engine, phantom = Engine(), small_phantom()
+    first, later = phantom.at(0).frame, phantom.at(0.4).frame
+
+    def readings(slots):
+        yield [Job(slot, first, 60 + 50j + slot % 2, rates=(1, 1, 0, 1)) for slot in slots]
+        yield [Job(slot, later, 61 + 50j, rates=(0, 0.2, 0.5, 1)) for slot in slots]
+        return (yield [Job(slot, later, 60 + 50j) for slot in slots])
+
+    (alone,) = engine.run(readings([0]))
+    assert engine.run(readings(range(11)))[::2] == [alone] * 6
+
+
+def test_sessions_share_launches_and_one_fault_stays_its_own():
+    engine, phantom = Engine(), small_phantom(landmarks=2)
+    first, trackers = phantom.at(0), [LandmarkTracker(engine) for _ in range(3)]
+    for tracker in trackers:
+        for name, point_px in zip("ab", first.truth_px.tolist(), strict=True):
+            engine.run(tracker.seed(name, first.frame, point_px))
+
+    def faulty():
+        yield [Job(0, first.frame, 0j)]
+        raise ZeroDivisionError
+
+    launches, frame = engine.launches, phantom.at(0.05).frame
+    fault, *seen = engine.run_all([faulty(), *(tracker.track(frame) for tracker in trackers)])
+    assert engine.launches == launches + 1
+    assert isinstance(fault, ZeroDivisionError)
+    assert seen[0]["a"].position_px
+    assert seen[0] == seen[1] == seen[2]
+
+
+def test_slots_run_out_with_a_clear_error():
+    engine = Engine(EngineSettings(capacity=1))
+    engine.acquire()
+    with pytest.raises(LimitError, match="no room"):
+        engine.acquire()
+
+
+def test_the_self_test_refuses_weights_that_cannot_track():
+    weights = load_weights(FAST)
+    self_test(Engine(weights=weights))
+    dead = {name: 0 * values for name, values in weights.tensors.items()}
+    with pytest.raises(DeviceError, match="self-test failed"):
+        self_test(Engine(weights=replace(weights, tensors=dead)))
+
+
+def test_tracking_on_the_cpu_does_not_import_torch():
+    code = (
+        "import sys; from sonolock.landmark import engine, selftest;"
+        "selftest.self_test(engine.Engine()); sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_saved_weights_open_unchanged(tmp_path):
+    weights = load_weights(FAST)
+    weights.save(tmp_path / "w")
+    assert load_weights(FAST, tmp_path / "w").sha256 == weights.sha256
+    assert replace(weights, bound=weights.bound[::-1]).sha256 != weights.sha256
+
+
+def test_bad_weights_name_their_fault(tmp_path):
+    weights, name = load_weights(FAST), "network.convolutions.0.bias"
+    (tmp_path / "cut").write_bytes((SHIPPED / "fast.safetensors").read_bytes()[:-9])
+    replace(weights, tensors=weights.tensors | {name: np.ones(3, "f4")}).save(tmp_path / "odd")
+    nan = weights.tensors[name] * np.nan
+    replace(weights, tensors=weights.tensors | {name: nan}).save(tmp_path / "nan")
+    load_weights(PAPER).save(tmp_path / "paper")
+    safetensors.numpy.save_file(
+        weights.tensors, tmp_path / "new", {FORMAT: json.dumps({"version": 2})}
+    )
+    for file, cause in {
+        "cut": "not a whole Sonolock weights file",
+        "odd": "does not hold the values of the fast network",
+        "nan": "not finite",
+        "paper": "needs --preset paper",
+        "new": "format version 2",
+    }.items():
+        with pytest.raises(InvalidInputError, match=cause):
+            load_weights(FAST, tmp_path / file)

@@ -1,0 +1,173 @@
+"""The default tracker on the phantom, through the hardships that it must survive."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from sonolock.core.errors import InvalidInputError, NotFoundError
+from sonolock.core.frame import Frame, Geometry
+from sonolock.core.observation import State
+from sonolock.landmark.engine import Engine, EngineSettings
+from sonolock.landmark.tracker import LandmarkTracker
+from tests.landmark.following import follow, small_phantom
+
+
+def with_pixels(shot, pixels):
+    return replace(shot, frame=replace(shot.frame, pixels=np.clip(pixels, 0, 255).astype("u1")))
+
+
+@pytest.mark.parametrize(
+    "hardship",
+    [
+        {},
+        {"lookalikes": 2},
+        {"coughs_s": (2.0, 5.5), "lookalikes": 1},
+        {"rib_db": 11.0},
+        {"clutter_db": -8.0},
+        {"out_of_plane_mm": 6.0},
+        {"spacing_mm": 0.75, "size_px": (170, 150)},
+    ],
+    ids=str,
+)
+def test_hardships_do_not_move_the_lock(engine, hardship):
+    outcome = follow(engine, small_phantom(seed=11, **hardship).play(8))
+    assert outcome.tracking.mean() > 0.97
+    assert outcome.errors_mm[outcome.tracking].mean() < 0.4
+    assert outcome.errors_mm[outcome.tracking].max() < 1.5
+
+
+def test_a_change_of_gain_does_not_move_the_lock(engine):
+    shots = list(small_phantom(seed=12).play(4))
+    turned = [*shots[:30], *(with_pixels(s, 0.55 * s.frame.pixels + 60) for s in shots[30:])]
+    plain, changed = follow(engine, shots), follow(engine, turned)
+    assert changed.tracking.all()
+    assert np.abs(changed.positions_mm - plain.positions_mm).max() < 0.1
+
+
+@pytest.mark.parametrize("lookalikes", [0, 1])
+def test_a_lifted_probe_is_noticed_at_once_and_the_landmarks_are_found_again(engine, lookalikes):
+    phantom = small_phantom(seed=13, lifts_s=((2.0, 3.7),), lookalikes=lookalikes)
+    outcome = follow(engine, phantom.play(6))
+    assert not outcome.tracking[outcome.hidden].any()
+    assert outcome.tracking[outcome.times_s >= 4.2].all()
+    assert outcome.errors_mm[outcome.tracking].max() < 1
+
+
+def test_a_hidden_landmark_is_not_swapped_for_its_lookalike(engine):
+    shots = list(small_phantom(seed=14, landmarks=1, lookalikes=2).play(5))
+    y, x = np.indices(shots[0].frame.pixels.shape)
+    for number in range(30, 70):
+        (column, row), pixels = shots[number].truth_px[0], shots[number].frame.pixels
+        shade = np.clip(np.hypot(x - column, y - row) / 4 - 3.5, 0, 1)
+        shots[number] = with_pixels(shots[number], pixels * shade + 100 * (1 - shade))
+    outcome = follow(engine, shots)
+    assert not outcome.tracking[31:69].any()
+    assert outcome.tracking[79:].all()
+    assert outcome.errors_mm[outcome.tracking].max() < 1.5
+
+
+def test_nothing_is_learned_while_a_landmark_is_hidden(engine):
+    phantom = small_phantom(seed=15, landmarks=1, lifts_s=((1.0, 9.0),))
+    with closing(LandmarkTracker(engine)) as tracker:
+        first = phantom.at(0)
+        engine.run(tracker.seed("a", first.frame, first.truth_px[0].tolist()))
+        for shot in list(phantom.play(3))[1:]:
+            work, lessons = tracker.track(shot.frame), []
+            engine.run(noting(work, lessons))
+            assert not (lessons and shot.hidden[0])
+            if not shot.hidden[0] and lessons:
+                learned_at_s = shot.frame.captured_at_s
+    assert 0 < learned_at_s < 1
+
+
+def noting(work, lessons):
+    readings = None
+    while True:
+        try:
+            jobs = work.send(readings)
+        except StopIteration:
+            return
+        lessons += [job for job in jobs if job.rates]
+        readings = yield jobs
+
+
+def test_frames_seconds_apart_are_each_a_detection(engine):
+    jumps_mm = [(0, 0), (19, 4), (-18, -6), (3, 17), (-30, 5)]
+    phantom = small_phantom(lambda t: (*jumps_mm[round(t / 5)], 0.1 * t / 5), seed=16, spread=0.25)
+    outcome = follow(engine, map(phantom.at, range(0, 25, 5)))
+    assert outcome.tracking[~outcome.hidden].all()
+    assert outcome.errors_mm[outcome.tracking].max() < 0.6
+
+
+def test_an_off_centre_point_keeps_its_offset(engine):
+    shots = [
+        replace(s, truth_px=s.truth_px + np.array([3.0, -2.0]))
+        for s in small_phantom(seed=17).play(4)
+    ]
+    outcome = follow(engine, shots)
+    assert outcome.tracking.all()
+    assert outcome.errors_mm.mean() < 0.45
+
+
+def test_pixels_need_not_be_square(engine):
+    def squeezed(shot):
+        frame = Frame(
+            shot.frame.pixels[::2], Geometry((400, 175), (0.3, 0.6)), shot.frame.captured_at_s
+        )
+        return replace(shot, frame=frame, truth_px=shot.truth_px / (1, 2))
+
+    phantom = small_phantom(seed=18, size_px=(400, 350), spacing_mm=0.3)
+    assert follow(engine, map(squeezed, phantom.play(3))).errors_mm.mean() < 0.3
+
+
+def test_the_bound_holds_and_grows_with_the_error(engine):
+    easy, hard = (
+        [follow(engine, small_phantom(seed=seed, fps=8, **scene).play(12)) for seed in (21, 22, 23)]
+        for scene in ({"out_of_plane_mm": 0.5}, {"out_of_plane_mm": 9.0, "clutter_db": -8.0})
+    )
+    covered = np.concatenate([(o.errors_mm <= o.bounds_mm)[o.tracking] for o in easy + hard])
+    assert covered.mean() > 0.9
+    easy_mm, hard_mm = (np.nanmedian([o.bounds_mm for o in group]) for group in (easy, hard))
+    assert easy_mm < 0.5
+    assert hard_mm > 1.3 * easy_mm
+
+
+@pytest.mark.parametrize("seeded_blank", [False, True])
+@pytest.mark.parametrize("grey", [0, 128, 255])
+def test_a_blank_frame_is_never_tracked(engine, grey, seeded_blank):
+    shots = list(small_phantom(seed=19).play(0.6))
+    blank = [with_pixels(shot, np.full_like(shot.frame.pixels, grey)) for shot in shots]
+    outcome = follow(engine, [(blank if seeded_blank else shots)[0], *blank[1:]])
+    assert np.isnan(outcome.positions_mm).all()
+
+
+def test_the_papers_preset_follows_regular_breathing():
+    outcome = follow(Engine(EngineSettings("paper")), small_phantom(landmarks=1).play(4))
+    assert outcome.tracking.all()
+    assert outcome.errors_mm.mean() < 0.5
+
+
+def test_reseeding_moves_a_name_and_removing_frees_its_slot(engine):
+    phantom, free = small_phantom(seed=20), engine.free_slots
+    first, later = phantom.at(0), phantom.at(3)
+    tracker = LandmarkTracker(engine)
+    for point_px in first.truth_px[:2].tolist():
+        engine.run(tracker.seed("a", first.frame, point_px))
+    seen = engine.run(tracker.track(later.frame))["a"]
+    assert seen.state is State.TRACKING
+    assert seen.position_px == pytest.approx(later.truth_px[1], abs=1.5)
+    assert engine.free_slots == free - 1
+    tracker.remove("a")
+    assert engine.free_slots == free
+    with pytest.raises(NotFoundError, match="no landmark 'a'"):
+        tracker.remove("a")
+
+
+@pytest.mark.parametrize("point_px", [(-1, 5), (5, 224), (float("nan"), 5)])
+def test_a_point_outside_the_image_is_refused(engine, point_px):
+    tracker = LandmarkTracker(engine)
+    with pytest.raises(InvalidInputError, match="outside the 256x224 image"):
+        engine.run(tracker.seed("a", small_phantom().at(0).frame, point_px))
+    assert tracker.names == ()
