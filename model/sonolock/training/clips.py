@@ -26,20 +26,24 @@ class Clip:
     frames: list[Frame]
     points_px: Floats
     exact: bool
+    centres: bool = False  # whether the points are the centres of vessels
+
+
+@dataclass(frozen=True)
+class Material:
+    known: list[Clip]
+    unlabelled: list[Clip]
+    held_out: list[Clip]  # exact ones, which choose the checkpoint
 
 
 def sample_runs(frames: Iterable[Frame], most: int, rng: np.random.Generator) -> list[list[Frame]]:
-    """Keep a uniform sample of runs of consecutive frames, in memory that a long input cannot grow."""
+    """Keep a uniform sample of runs of consecutive grey frames, so that memory stays bounded."""
     runs: list[list[Frame]] = []
     run: list[Frame] = []
     seen = 0
     for frame in frames:
         if frame.geometry.ndim != 2:
             raise InvalidInputError("training takes 2D recordings; volumes use `library build`")
-        if frame.pixels.ndim == 3:
-            frame = replace(
-                frame, pixels=np.asarray(cv2.cvtColor(frame.pixels, cv2.COLOR_RGB2GRAY))
-            )
         run.append(frame)
         if len(run) == SPAN:
             seen += 1
@@ -55,9 +59,16 @@ def unlabelled(run: list[Frame], starts_px: Floats) -> Clip:
     return Clip(run, np.broadcast_to(starts_px, (len(run), *starts_px.shape)), exact=False)
 
 
+def annotated(run: list[Frame], starts_px: Floats) -> Clip:
+    """Templates come from the first frame, at its annotations. Nothing else is known."""
+    points_px = np.full((len(run), *starts_px.shape), np.nan)
+    points_px[0] = starts_px
+    return Clip(run, points_px, exact=False)
+
+
 def central_point(frame: Frame) -> Floats:
     """Where the paper crops when it has no initial annotation."""
-    return (np.array([frame.geometry.size_px]) - 1) / 2
+    return np.array([[(side - 1) / 2 for side in frame.geometry.size_px]])
 
 
 def salient(frame: Frame) -> Floats:
@@ -76,8 +87,8 @@ def warped(frame: Frame, rng: np.random.Generator) -> Clip:
     grain_px = rng.uniform((0.4, 0.2), (0.9, 0.4)) / spacing_mm
 
     def new_speckle() -> cv2.typing.MatLike:
-        noise = rng.standard_normal(shape, np.float32)
-        noise = cv2.GaussianBlur(noise, (0, 0), grain_px[0], sigmaY=grain_px[1])
+        white = rng.standard_normal(shape, np.float32)
+        noise = cv2.GaussianBlur(white, (0, 0), grain_px[0], sigmaY=grain_px[1])
         return np.asarray(roughness * noise / noise.std())
 
     clutter = rng.uniform(0, 0.8) * new_speckle()

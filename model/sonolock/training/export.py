@@ -36,7 +36,7 @@ class _Learn(nn.Module):
 
 
 def _scatter(pool: Tensor, slots: Tensor, rows: Tensor) -> Tensor:
-    """One bare node, which can write in place. `index_put` exports with copies of the whole pool."""
+    """One bare node, which can write in place. `index_put` would copy the whole pool."""
     inputs = (pool, slots[:, None], rows)
     return torch.onnx.ops.symbolic(
         "ScatterND", inputs, dtype=pool.dtype, shape=pool.shape, version=18
@@ -52,7 +52,7 @@ def export(architecture: Architecture) -> dict[str, onnx.ModelProto]:
         "templates": (torch.zeros(7, *architecture.template_shape), pool),
         "slots": (torch.arange(3), batch),
         "patches": (torch.zeros(3, architecture.patch_px, architecture.patch_px), batch),
-        "rates": (torch.zeros(3, 3), batch),
+        "rates": (torch.zeros(3, 4), batch),
     }
     halves = {
         "locate": (_Locate(step), ["filters", "slots", "patches"], ["readings"]),
@@ -91,7 +91,7 @@ def _without_weights(model: onnx.ModelProto, weights: dict[str, Tensor]) -> onnx
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
     for item in (*graph.node, *graph.input, *graph.output, *graph.initializer):
-        del item.metadata_props[:]
+        item.ClearField("metadata_props")
     return model
 
 

@@ -7,10 +7,13 @@ from sonolock.landmark.step import Step
 from sonolock.training.sampling import Batch
 
 _KEPT = 0.9  # the worst tenth of unlabelled samples are occlusions, not lessons
-_PLACING_SHARPNESS = 120.0  # makes a softmax over a response nearly its argmax
+_PLACING_SHARPNESS = 60.0  # makes a softmax over a response nearly its argmax
 _IDENTITY_SHARPNESS = 16.0
 _ABSENT_SCORE = 0.5  # what the landmark must beat, and everything else must not
-_IDENTITY_WEIGHT = 0.12
+_CORE_WEIGHT = 0.15
+_IDENTITY_WEIGHT = 0.06
+_NEAR_MM = 7.0
+_MARK_MM, _MARK_HEIGHT, _MARKING_WEIGHT = 1.6, 2.5, 0.4
 
 
 def cycle_loss(step: Step, batch: Batch) -> Tensor:
@@ -35,38 +38,52 @@ def cycle_loss(step: Step, batch: Batch) -> Tensor:
 
 def known_motion_loss(step: Step, batch: Batch) -> Tensor:
     """Place the landmark exactly, tell it from everything near, and reject other landmarks."""
-    template, near, far = _features(step, batch)
-    filters = step.filter.fit(template, step.origin_mm)
+    template, near, far = features = _features(step, batch)
+    filters = step.filter.fit(template, step.origin_mm, batch.centred)
     spectra = step.filter.spectra(torch.cat([near, far]))
     correlations = step.filter.correlate(filters.repeat(2, 1, 1, 1, 1)[:, :, None], spectra)
     truth_mm = torch.cat(batch.places_mm[:, 1:].unbind(1))
     visible = torch.cat(batch.visible[:, 1:].unbind(1))
 
-    fine_mm = torch.linspace(-2.0, 2.0, 27, device=truth_mm.device)
+    fine_mm = torch.linspace(-2.7, 2.7, 31, device=truth_mm.device)
     inverses = step.filter.inverses(truth_mm[:, :1] + fine_mm, truth_mm[:, 1:] + fine_mm)
-    fine = step.filter.responses(correlations[:, :1], *inverses).flatten(1)
+    maps = step.filter.responses(correlations, *inverses).flatten(2)
+    fine = torch.stack([_placing(step, maps), maps[:, 0]], 1)
+    # Scaled by its own spread, a response gains nothing by being sharp, only by being right.
+    fine = fine / (fine.std(2, keepdim=True) + 0.01)
     misses_mm = torch.hypot(fine_mm[:, None], fine_mm).flatten()
-    placing = (_PLACING_SHARPNESS * fine).softmax(1) @ misses_mm
+    placing = (
+        (_PLACING_SHARPNESS * fine).softmax(2)
+        @ misses_mm
+        @ fine.new_tensor([1 - _CORE_WEIGHT, _CORE_WEIGHT])
+    )
     # A search far from the landmark is repeated on it, so its precision matters less.
-    stakes = visible * torch.tensor([1.0, 0.3], device=fine.device).repeat_interleave(len(near))
+    stakes = visible * torch.tensor([1.0, 0.4], device=fine.device).repeat_interleave(len(near))
 
-    right = (step.cells_mm - truth_mm[:, :, None]).square().sum(1) < 1.5**2
-    identity = _identity(_score(step, correlations), right & visible[:, None])
+    apart_mm2 = (step.cells_mm - truth_mm[:, :, None]).square().sum(1)
+    right = (apart_mm2 < 1.5**2) & visible[:, None]
+    identity = _identity(_score(step, correlations), right)
+    # From frame to frame the first head must hold on alone, whatever its surroundings do.
+    core = step.filter.responses(correlations[:, :1], step.inverse_x, step.inverse_y).flatten(1)
+    identity = identity + _identity(core.masked_fill(apart_mm2 > _NEAR_MM**2, -1.0), right)
     strangers = step.filter.correlate(filters.roll(1, 0)[:, :, None], spectra[: len(near)])
     rejection = _identity(_score(step, strangers), torch.zeros_like(right[: len(near)]))
     placing_mm = (stakes * placing).sum() / stakes.sum().clamp(min=1)
-    return placing_mm + _IDENTITY_WEIGHT * (identity + 0.5 * rejection)
+    marking = _marking(step, torch.stack([f[:, 0, 0] for f in features], 1), batch)
+    return placing_mm + _MARKING_WEIGHT * marking + _IDENTITY_WEIGHT * (identity + 0.3 * rejection)
 
 
 @torch.no_grad()
-def errors_mm(step: Step, batch: Batch) -> Tensor:
+def errors_mm(step: Step, batch: Batch, centring: bool) -> Tensor:
     """Return the tracking error in each visible, nearly centred search: what picks checkpoints."""
     template, near, _ = _features(step, batch)
-    correlations = _correlate(step, step.filter.fit(template, step.origin_mm), near)
+    correlations = _correlate(
+        step, step.filter.fit(template, step.origin_mm, centring * batch.centred), near
+    )
     coarse_mm = step.cells_mm.T[_score(step, correlations).argmax(1)]
     fine_mm = torch.linspace(-1.5, 1.5, 61, device=near.device)
     inverses = step.filter.inverses(coarse_mm[:, :1] + fine_mm, coarse_mm[:, 1:] + fine_mm)
-    best = step.filter.responses(correlations[:, :1], *inverses).flatten(1).argmax(1)
+    best = _placing(step, step.filter.responses(correlations, *inverses).flatten(2)).argmax(1)
     found_mm = coarse_mm + torch.cartesian_prod(fine_mm, fine_mm).flip(1)[best]
     errors: Tensor = (found_mm - batch.places_mm[:, 1]).norm(dim=1)
     return errors[batch.visible[:, 1]]
@@ -74,7 +91,7 @@ def errors_mm(step: Step, batch: Batch) -> Tensor:
 
 def _features(step: Step, batch: Batch) -> tuple[Tensor, ...]:
     features: Tensor = step.network(batch.patches.flatten(0, 1))
-    return features.unflatten(0, (-1, 3)).unbind(1)
+    return features.reshape(-1, 3, *features.shape[1:]).unbind(1)
 
 
 def _correlate(step: Step, filters: Tensor, features: Tensor) -> Tensor:
@@ -84,6 +101,21 @@ def _correlate(step: Step, filters: Tensor, features: Tensor) -> Tensor:
 def _score(step: Step, correlations: Tensor) -> Tensor:
     maps = step.filter.responses(correlations, step.inverse_x, step.inverse_y).flatten(2)
     return maps.new_tensor(step.architecture.head_shares) @ maps
+
+
+def _marking(step: Step, maps: Tensor, batch: Batch) -> Tensor:
+    """Teach one channel to mark a vessel's centre. Edges alone would pull aside as it swells."""
+    centres_mm = batch.places_mm - batch.clicks_mm[:, None]
+    known = batch.visible & centres_mm.isfinite().all(2)
+    x_mm2, y_mm2 = (step.filter.axis_mm - centres_mm[known][:, :, None]).square().unbind(1)
+    apart_mm2 = x_mm2[:, None] + y_mm2[:, :, None]
+    mark = torch.exp(-0.5 * apart_mm2 / _MARK_MM**2)
+    misses = (maps[known] / _MARK_HEIGHT - mark).square() * (apart_mm2 < _NEAR_MM**2)
+    return misses.sum() / mark.square().sum().clamp(min=1)
+
+
+def _placing(step: Step, maps: Tensor) -> Tensor:
+    return (step.trust(maps.amax(2, keepdim=True)) * maps).sum(1)
 
 
 def _identity(scores: Tensor, right: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from sonolock.landmark.presets import Architecture
 from sonolock.training.clips import Clip
 
 _CLICK_MM = 0.9  # users do not click on the very centre
-_NEAR_MM = 0.6  # how well the tracker's own guess centres a search
+_NEAR_MM = 2.5  # with less, the network would learn to answer "the middle"
 _FAR_REACH = 0.8
 
 
@@ -23,9 +23,14 @@ class Batch:
     patches: Tensor  # (n, 3, y, x)
     places_mm: Tensor  # (n, 3, 2) of the point in each patch; a guess in unlabelled searches
     visible: Tensor  # (n, 3)
+    clicks_mm: Tensor  # (n, 2) from the centre of the point's vessel; NaN if that is unknown
+
+    @property
+    def centred(self) -> Tensor:
+        return (self.clicks_mm == 0).all(1).float()
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(self.patches.to(device), self.places_mm.to(device), self.visible.to(device))
+        return Batch(*(tensor.to(device) for tensor in vars(self).values()))
 
 
 def draw(
@@ -34,21 +39,22 @@ def draw(
     """Return `count` samples. The first search is nearly centred and the second is not."""
     side = architecture.patch_px
     patches = np.empty((count, 3, side, side), np.float32)
-    places = np.empty((count, 3), complex)
+    places = np.empty((count, 4), complex)  # the last is the click
     visible = np.empty((count, 3), bool)
     for row in range(count):
         clip, order, point = _choose(clips, rng)
         points_px = clip.points_px[order, point]
         visible[row] = np.isfinite(points_px[:, 0])
         points_px = np.where(visible[row, :, None], points_px, points_px[0])
-        click = complex(*rng.normal(0, _CLICK_MM, 2)) * (rng.random() < 0.4)
+        click = complex(*rng.normal(0, _CLICK_MM, 2)) * (rng.random() < 0.3)
         far_mm = _FAR_REACH * architecture.reach_mm * (1 if clip.exact else 0.4)
+        scale = np.exp(rng.normal(0, 0.08))
         places[row] = (
             0 if clip.exact else complex(*rng.uniform(-far_mm, far_mm, 2) / 2),
-            complex(*rng.normal(0, _NEAR_MM, 2)),
+            complex(*rng.uniform(-_NEAR_MM, _NEAR_MM, 2)),
             complex(*rng.uniform(-far_mm, far_mm, 2)),
+            click / scale if clip.centres else np.nan,
         )
-        scale = np.exp(rng.normal(0, 0.08))
         for column, index in enumerate(order):
             frame = clip.frames[index]
             centre = to_point(frame, points_px[column]) + click - scale * places[row, column]
@@ -56,7 +62,7 @@ def draw(
         if rng.random() < 0.5:  # left and right are alike; depth has a direction
             patches[row], places[row] = patches[row, :, :, ::-1], -places[row].conj()
     places_mm = np.stack([places.real, places.imag], axis=-1).astype(np.float32)
-    return Batch(*(torch.from_numpy(array) for array in (patches, places_mm, visible)))
+    return Batch(*map(torch.from_numpy, (patches, places_mm[:, :3], visible, places_mm[:, 3])))
 
 
 def _choose(clips: list[Clip], rng: np.random.Generator) -> tuple[Clip, list[int], int]:
