@@ -15,6 +15,6 @@ class Row:
 
 def show(rows):
     """Print rows as a Markdown table."""
-    print("| Row | Measured | Baseline | Target |\n|---|---|---|---|")
+    print("| Row | Measured | Baseline | Target |\n|---|---|---|---|", flush=True)
     for row in rows:
         print("| " + " | ".join(astuple(row)) + " |", flush=True)
