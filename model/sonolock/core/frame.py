@@ -67,8 +67,7 @@ class Geometry:
 
     def to_mm(self, points_px: ArrayLike) -> Floats:
         """Convert points (..., ndim) from pixels to the image's physical frame."""
-        points_mm: Floats = np.asarray(points_px, np.float64) @ self.axes_mm.T + self.origin_mm
-        return points_mm
+        return np.asarray(np.asarray(points_px) @ self.axes_mm.T + self.origin_mm, np.float64)
 
     def to_px(self, points_mm: ArrayLike) -> Floats:
         """Convert points (..., ndim) from the image's physical frame to pixels."""

@@ -101,7 +101,7 @@ class CorrelationFilter(nn.Module):
         labels = self.copies * torch.exp(-0.5 * (2 * self.log_sigmas_mm).exp() @ self.square_rates)
         gains = labels / (energies[:, :, 0] + context + self.log_ridges.exp()[:, None])
         filters = patches[:, :, 0] * gains[:, :, None, None]
-        own = (filters * self.spectra(features)).flatten(2).sum(2)
+        own = row_sums((filters * self.spectra(features)).flatten(2))
         return filters / (own.abs() + 1e-3)[:, :, None, None, None]
 
     def correlate(self, filters: Tensor, spectra: Tensor) -> Tensor:
@@ -132,6 +132,11 @@ class CorrelationFilter(nn.Module):
         heads, channels, size, _ = self.architecture.template_shape
         rows = (features.reshape(-1, size) @ along_x).reshape(-1, 2 * size, len(self.x_rates))
         return (along_y @ rows).reshape(-1, heads, channels, 2, len(self.copies)).transpose(2, 3)
+
+
+def row_sums(rows: Tensor) -> Tensor:
+    """Sum in double, or rounding would vary with a row's place in the batch and spoil replays."""
+    return rows.double().sum(-1).float()
 
 
 def _rotations(angles: Tensor) -> Tensor:

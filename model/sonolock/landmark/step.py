@@ -7,7 +7,7 @@ and a CUDA graph captures them. Runtimes only hold buffers.
 import torch
 from torch import Tensor, nn
 
-from sonolock.landmark.filter import CorrelationFilter
+from sonolock.landmark.filter import CorrelationFilter, row_sums
 from sonolock.landmark.network import Network
 from sonolock.landmark.presets import Architecture
 
@@ -69,14 +69,14 @@ class Step(nn.Module):
         trust = (self.trust(anchors) * self.placing_shares).reshape(-1, 1, maps.shape[1])
         placing = (trust @ maps)[:, 0] - self.border
         best = score.argmax(1)
-        offsets_mm = self.cells_mm - self.cells_mm.T[best][:, :, None]
+        offsets_mm = self.cells_mm - self._cells(best)[:, :, None]
         apart_mm2 = (offsets_mm * offsets_mm).sum(1)
         peak = (placing - _EXCLUDED * (apart_mm2 - _SAME_PEAK_MM**2).relu()).argmax(1)
         others = score - _EXCLUDED * (_OTHER_PEAK_MM**2 - apart_mm2).relu()
         shapes = maps.gather(2, peak[:, None, None] + self.ring) @ self.taylor
         columns = (
-            self.cells_mm.T[peak],
-            self.cells_mm.T[others.argmax(1)],
+            self._cells(peak),
+            self._cells(others.argmax(1)),
             others.amax(1, keepdim=True),
             apce(score + self.border),
             (trust @ shapes).flatten(1),
@@ -107,13 +107,15 @@ class Step(nn.Module):
         fitted = self.filter.fit(_blend(features, templates, fusion), self.origin_mm, rates[:, 3])
         return _blend(filters, fitted[:, :, None], rates[:, None, :2, None, None, None]), templates
 
+    def _cells(self, indices: Tensor) -> Tensor:
+        return self.cells_mm.T.index_select(0, indices)  # one node of a graph; [] makes seven
+
 
 def apce(responses: Tensor) -> Tensor:
     """Eq. 6 for rows of responses. The paper prints max for min below the line."""
     heights = responses - responses.amin(1, keepdim=True)
     squares = heights * heights
-    # A product, since the rounding of a mean varies with the row's place in the batch.
-    mean = squares @ squares.new_full((squares.shape[1], 1), 1 / squares.shape[1])
+    mean = row_sums(squares)[:, None] / squares.shape[1]
     return squares.amax(1, keepdim=True) / (mean + 1e-12)
 
 

@@ -9,8 +9,8 @@ from sonolock.landmark.follower import Follower
 from sonolock.landmark.patches import to_pixels, to_point
 from sonolock.landmark.structure import surroundings
 
-_CLEAR_PROMINENCE = 2.0
-_FAINT_PROMINENCE = 0.8
+_FAINT_PROMINENCE = 1.7  # bare speckle seldom reaches it, and nine in ten vessels do
+_CLOSE_LIKENESS = 0.6  # any vessel scores about 0.5 for any other
 
 
 class LandmarkTracker:
@@ -77,7 +77,7 @@ def _judge(follower: Follower, prominence: float, is_near_edge: bool) -> SeedRep
     faults = {
         SeedWarning.LOW_STRUCTURE: prominence < _FAINT_PROMINENCE,
         SeedWarning.NEAR_EDGE: is_near_edge,
-        SeedWarning.LOOKALIKE: likeness > 0.6,
+        SeedWarning.LOOKALIKE: likeness > _CLOSE_LIKENESS,
     }
     warnings = tuple(warning for warning, applies in faults.items() if applies)
     quality = prominence / (prominence + _FAINT_PROMINENCE) * 0.6 ** len(warnings)
