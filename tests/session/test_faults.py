@@ -89,6 +89,22 @@ def test_a_frozen_image_holds_even_while_a_clock_on_it_runs(rig):
     assert rig.run(0.5).beam_on
 
 
+def test_a_frozen_image_stays_frozen_through_a_moment_of_doubt(rig):
+    pixels = rig.frame().pixels
+    rig.run(0.5, pixels=pixels)
+    rig.patient.hidden = {"a", "b", "c"}
+    rig.step(pixels=pixels)
+    rig.patient.hidden = set()
+    assert not any(rig.step(pixels=pixels).beam_on for _ in range(10))
+
+
+def test_a_first_stamp_in_nanoseconds_does_not_hide_a_frozen_image():
+    rig = Rig()
+    rig.step(offset_s=1.8e18)
+    rig.run(1)
+    assert Hold.FROZEN_IMAGE in rig.run(0.5, pixels=rig.frame().pixels).reasons
+
+
 def test_one_grey_level_of_change_is_alive(rig):
     pixels = rig.frame().pixels
     for _ in range(20):

@@ -37,6 +37,20 @@ def test_zero_here_refuses_what_it_has_not_seen():
             rig.session.zero_here(2, rig.now_s + (trouble == "silent"))
 
 
+@pytest.mark.parametrize("trouble", ["stamps", "bytes"])
+def test_zero_here_takes_no_old_positions_while_frames_are_refused(trouble):
+    rig = Rig()
+    rig.run(3)
+    for n in range(100):
+        if trouble == "stamps":
+            rig.step(INHALE_MM, offset_s=-1 - n)
+        else:
+            rig.now_s += 0.05
+            rig.session.reject(Hold.BAD_FRAME, "", rig.now_s)
+    with pytest.raises(PreconditionError, match="zero"):
+        rig.session.zero_here(2, rig.now_s)
+
+
 @pytest.mark.parametrize("names", ["a", "abc"])
 @pytest.mark.parametrize(
     "edit",
@@ -98,6 +112,16 @@ def test_a_stray_landmark_does_not_pass_its_error_to_its_new_point():
     assert moved_mm(result) == (0, 0)
 
 
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_re_seeding_two_that_disagree_keeps_the_reference_of_the_true_one(order):
+    rig = Rig("ab").gating()
+    rig.patient.lead_astray("b", 8)
+    for name in order:  # the server tracks frames between the points of one call
+        rig.seed(name)
+        rig.step()
+    assert moved_mm(rig.run(0.5)) == (0, 0)
+
+
 def test_re_seeding_the_only_landmark_while_it_is_lost_holds():
     rig = Rig().gating()
     reference = rig.session.status.reference
@@ -118,6 +142,15 @@ def test_a_reference_is_loaded_on_another_day():
     rig.seed("a")
     rig.seed("b")
     assert moved_mm(rig.step()) == (0, 5.5)
+
+
+def test_an_exported_reference_leaves_out_a_landmark_placed_at_full_inhale():
+    rig = Rig().gating()
+    rig.breathe_to(INHALE_MM)
+    rig.seed("b")
+    rig.step()
+    rig.session.set_reference(rig.session.status.reference, rig.now_s)
+    assert moved_mm(rig.breathe_to(0)) == (0, 0)
 
 
 def test_moving_the_reference_is_reported():
@@ -211,7 +244,8 @@ def test_a_missing_or_stale_pose_holds(posed, pose, age_s, reason):
 def test_a_zoom_voids_the_calibration_until_another_is_given(posed):
     posed.geometry = Geometry((128, 128), (0.9, 0.9))
     posed.seed("a")
-    posed.session.update(replace(posed.session.settings, dwell_s=0.1), posed.now_s)
+    moved = Calibration(SAGITTAL, shifted(1, 2, 3), max_pose_age_s=0.2)  # not the image's part
+    posed.session.update(replace(posed.session.settings, calibration=moved), posed.now_s)
     assert Hold.CALIBRATION_VOID in posed.step().reasons
     assert posed.session.snapshot().settings.calibration is None
     settings = replace(posed.session.settings, calibration=Calibration(shifted(0, 1, 0) @ SAGITTAL))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sonolock.core.errors import InvalidInputError
-from sonolock.core.frame import Frame, Vector
+from sonolock.core.frame import Frame, Geometry, Vector
 from sonolock.core.settings import SessionSettings
 
 TARGET_NAME = "target"  # a 3D target's name among a result's landmarks
@@ -56,6 +56,7 @@ class Snapshot:
     seeds: tuple[Seed, ...] = ()
     library: bytes = b""  # of a 3D target
     reference: Reference | None = None
+    geometry: Geometry | None = None  # for which the reference and the calibration were made
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,12 @@ class Target:
         """Tie re-seeded landmarks, given one frame's positions with the old points, and the new."""
         found = self._consensus(before)
         for name, position_mm in new.items():
-            if found and name in found[2]:
+            if found:
+                was_right = name in found[2]
+            else:  # without a majority, the operator tells who was right, by choosing it again
+                apart_mm = math.dist(before[name], position_mm) if name in before else math.inf
+                was_right = self.is_tied(name) and apart_mm <= self.agreement_mm
+            if was_right:
                 self._anchors[name] = plus(self._anchors[name], minus(position_mm, before[name]))
             else:  # the old point was lost, or had strayed from the others
                 self.untie([name])

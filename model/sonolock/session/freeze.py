@@ -19,13 +19,14 @@ class FreezeWatch:
         """Return the longest time for which a tracked landmark's pixels have stayed the same."""
         now_s, half = frame.captured_at_s, HALF_WIDTH_PX[frame.geometry.ndim]
         before, self._patches = self._patches, {}
+        longest_s = 0.0
         for name, observation in seen.items():
-            if observation.state is not State.TRACKING or observation.position_px is None:
-                continue
-            patch = before.get(name)
-            if patch is None or frame.pixels[patch[0]].tobytes() != patch[1]:
+            tracking, patch = observation.state is State.TRACKING, before.get(name)
+            if patch and frame.pixels[patch[0]].tobytes() == patch[1]:
+                self._patches[name] = patch  # through doubt too, or that would restart the clock
+                longest_s = max(longest_s, now_s - patch[2]) if tracking else longest_s
+            elif tracking and observation.position_px:
                 centre = [max(0, int(px)) for px in reversed(observation.position_px)]
                 box = tuple([slice(max(0, c - half), c + half) for c in centre])
-                patch = box, frame.pixels[box].tobytes(), now_s
-            self._patches[name] = patch
-        return max([now_s - since_s for _, _, since_s in self._patches.values()], default=0.0)
+                self._patches[name] = box, frame.pixels[box].tobytes(), now_s
+        return longest_s

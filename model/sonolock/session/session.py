@@ -75,13 +75,15 @@ class Session:
     @property
     def status(self) -> Status:
         warden, gate, target = self._warden, self._warden.gate, self._locator.target
+        names = self._roster.names
         return Status(
             settings=warden.settings,
             epoch=warden.epoch,
             revision=warden.revision,
             armed=gate.armed,
-            landmarks=self._roster.names,
-            reference=target.reference if target else None,
+            landmarks=names,
+            # Loading a reference vouches for all of it, so guesses are not exported.
+            reference=(target.trusted_reference(names) or target.reference) if target else None,
             armed_s=gate.armed_s,
             beam_on_s=gate.beam_on_s,
         )
@@ -214,7 +216,8 @@ class Session:
         before = self.settings
         if settings.purpose is not before.purpose:
             raise InvalidInputError("a session's purpose cannot change; open another session")
-        if settings.calibration != before.calibration:
+        old, new = before.calibration, settings.calibration
+        if new and not (old and old.image_to_probe == new.image_to_probe):
             self._calibrated_for = self._geometry
         self._warden.settings = settings
         self._locator.update(settings)
@@ -234,8 +237,8 @@ class Session:
     def zero_here(self, duration_s: float, now_s: float, author: str = "") -> Reference:
         """Make the mean position of the last `duration_s` the reference."""
         self._begin(now_s)
-        if self._warden.is_silent:
-            raise PreconditionError("cannot zero while no frames arrive; start the stream first")
+        if self._warden.is_blind:
+            raise PreconditionError("cannot zero while no usable frames arrive; check the stream")
         reference = self._locator.average(self._roster.names, duration_s)
         self._take_reference(reference, f"zeroed over {duration_s:g} s", now_s, author)
         return reference
@@ -270,10 +273,13 @@ class Session:
             roster.seeds(),
             roster.library.to_bytes() if roster.library is not None and not roster.invalid else b"",
             target.trusted_reference(roster.names) if target else None,
+            roster.geometry,
         )
 
     def restore(self, snapshot: Snapshot, now_s: float, author: str = "") -> Work[None]:
         """Fill a new session, opened with the snapshot's settings. It stays disarmed."""
+        self._roster.geometry = snapshot.geometry
+        self._follow_geometry(now_s)
         if snapshot.library:
             from sonolock.volume.library import Library
 

@@ -10,6 +10,7 @@ from sonolock.core.result import HoldReason
 STEP_AFTER_FRAMES = 5  # this many odd stamps that agree with each other are a new clock
 DRIFT = 200e-6  # the most by which two clocks' rates are taken to differ
 MIN_LEAP_S = 0.1
+MAX_STAMP_S = 1e12  # beyond this, a float no longer resolves the time between frames
 OPENING_S = 1.0  # how much later than the rest a new stream's first frames may arrive
 
 
@@ -53,6 +54,9 @@ class Timeline:
 
     def judge(self, captured_at_s: float, arrival: Arrival, period_s: float) -> Timing:
         """Judge the next frame of a live stream."""
+        if abs(captured_at_s) > MAX_STAMP_S:
+            ahead = captured_at_s > 0
+            return Timing(HoldReason.TIME_LEAPT_AHEAD if ahead else HoldReason.TIME_WENT_BACK)
         leap_s = max(2 * period_s, MIN_LEAP_S)
         age_s = arrival.age_s if arrival.age_s > 0 else 0.0
         transit_s = arrival.received_at_s - captured_at_s - age_s

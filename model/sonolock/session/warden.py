@@ -11,6 +11,13 @@ from sonolock.session.locator import Located
 
 Journal = Callable[[JournalEntry], None]
 DROPS_EVERY_S = 1.0  # under overload, drops are summed so that they do not flood the journal
+_BLINDING = {
+    HoldReason.SILENCE,
+    HoldReason.TIME_WENT_BACK,
+    HoldReason.TIME_LEAPT_AHEAD,
+    HoldReason.BAD_FRAME,
+    HoldReason.TRACKER_FAULT,
+}
 
 
 class Warden:
@@ -43,8 +50,9 @@ class Warden:
         return self._told != (self.gate.reasons, self.revision)
 
     @property
-    def is_silent(self) -> bool:
-        return HoldReason.SILENCE in self._findings
+    def is_blind(self) -> bool:
+        """Whether no frame is being tracked, so that the last positions may be of any age."""
+        return not _BLINDING.isdisjoint(self._findings)
 
     def catch_up(self, now_s: float) -> None:
         """Apply what has fallen due."""

@@ -552,6 +552,7 @@ class Snapshot(_message.Message):
     SEEDS_FIELD_NUMBER: _builtins.int
     LIBRARY_FIELD_NUMBER: _builtins.int
     REFERENCE_FIELD_NUMBER: _builtins.int
+    GEOMETRY_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """The version of this format: 1."""
     library: _builtins.bytes
@@ -561,6 +562,10 @@ class Snapshot(_message.Message):
     def seeds(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seed]: ...
     @_builtins.property
     def reference(self) -> Global___Reference: ...
+    @_builtins.property
+    def geometry(self) -> Global___Geometry:
+        """The grid for which the reference and the calibration were made, once there was one."""
+
     def __init__(
         self,
         *,
@@ -569,10 +574,11 @@ class Snapshot(_message.Message):
         seeds: _abc.Iterable[Global___Seed] | None = ...,
         library: _builtins.bytes = ...,
         reference: Global___Reference | None = ...,
+        geometry: Global___Geometry | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["reference", b"reference", "settings", b"settings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry", "reference", b"reference", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["library", b"library", "reference", b"reference", "seeds", b"seeds", "settings", b"settings", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry", "library", b"library", "reference", b"reference", "seeds", b"seeds", "settings", b"settings", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

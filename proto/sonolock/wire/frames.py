@@ -11,8 +11,29 @@ from sonolock.core.frame import Frame, Geometry, Pixels
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.transport import CHUNK_BYTES
 
-# A stream repeats its geometry, which is slow to check.
-_geometry = lru_cache(maxsize=256)(Geometry)
+_MAX_GEOMETRY_BYTES = 1024
+
+
+def encode_geometry(geometry: Geometry) -> pb.Geometry:
+    return pb.Geometry(
+        size_px=geometry.size_px,
+        spacing_mm=geometry.spacing_mm,
+        origin_mm=geometry.origin_mm,
+        direction=geometry.direction,
+    )
+
+
+def decode_geometry(message: pb.Geometry) -> Geometry:
+    data = message.SerializeToString()
+    if not 0 < len(data) <= _MAX_GEOMETRY_BYTES:
+        raise InvalidInputError("a frame starts with its geometry, which has 2 or 3 axes")
+    return _read_geometry(data)
+
+
+@lru_cache(maxsize=256)  # a stream repeats its geometry, which is slow to check
+def _read_geometry(data: bytes) -> Geometry:
+    grid = pb.Geometry.FromString(data)
+    return Geometry(*map(tuple, (grid.size_px, grid.spacing_mm, grid.origin_mm, grid.direction)))
 
 
 def encode_frame(frame: Frame, into: pb.Frame) -> None:
@@ -89,13 +110,9 @@ class Assembler:
         return partial
 
     def _start(self, chunk: pb.Frame, data: Pixels) -> Frame:
-        grid, pose = chunk.geometry, chunk.probe_to_room
-        lists = grid.size_px, grid.spacing_mm, grid.origin_mm, grid.direction
-        if not grid.size_px or any(len(values) > 9 for values in lists):
-            raise InvalidInputError("a frame starts with its geometry, which has 2 or 3 axes")
+        geometry, pose = decode_geometry(chunk.geometry), chunk.probe_to_room
         if len(pose) not in (0, 16):
             raise InvalidInputError(f"probe_to_room needs 16 values, not {len(pose)}")
-        geometry = _geometry(*(tuple(values[:]) for values in lists))
         self._admit(geometry)
         shape = (*geometry.shape, 3) if chunk.rgb else geometry.shape
         if not chunk.more and data.size != math.prod(shape):
@@ -112,7 +129,7 @@ def _wrong_length(shape: tuple[int, ...], length: int) -> InvalidInputError:
 
 
 def _encode_header(frame: Frame, into: pb.Frame) -> None:
-    into.MergeFromString(_encode_geometry(frame.geometry))
+    into.MergeFromString(_as_header(frame.geometry))
     into.rgb = frame.pixels.ndim > frame.geometry.ndim
     into.captured_at_s = frame.captured_at_s
     if frame.probe_to_room is not None:
@@ -120,11 +137,5 @@ def _encode_header(frame: Frame, into: pb.Frame) -> None:
 
 
 @lru_cache(maxsize=256)
-def _encode_geometry(geometry: Geometry) -> bytes:
-    grid = pb.Geometry(
-        size_px=geometry.size_px,
-        spacing_mm=geometry.spacing_mm,
-        origin_mm=geometry.origin_mm,
-        direction=geometry.direction,
-    )
-    return pb.Frame(geometry=grid).SerializeToString()
+def _as_header(geometry: Geometry) -> bytes:
+    return pb.Frame(geometry=encode_geometry(geometry)).SerializeToString()

@@ -10,7 +10,7 @@ from sonolock.core.settings import Calibration, SessionSettings, Window
 from sonolock.core.state import Reference, Seed, Snapshot, check_name
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.enums import PURPOSES
-from sonolock.wire.frames import decode_frame, encode_frame
+from sonolock.wire.frames import decode_frame, decode_geometry, encode_frame, encode_geometry
 
 SNAPSHOT_VERSION = 1
 _SETTINGS = [field.name for field in fields(SessionSettings)]
@@ -107,6 +107,7 @@ def encode_snapshot(snapshot: Snapshot) -> pb.Snapshot:
         settings=encode_settings(snapshot.settings),
         library=snapshot.library,
         reference=encode_reference(snapshot.reference) if snapshot.reference else None,
+        geometry=encode_geometry(snapshot.geometry) if snapshot.geometry else None,
     )
     for seed in snapshot.seeds:
         encode_seed(seed, message.seeds.add())
@@ -125,4 +126,5 @@ def decode_snapshot(
         tuple(decode_seed(seed, admit) for seed in message.seeds),
         message.library,
         decode_reference(message.reference) if message.HasField("reference") else None,
+        decode_geometry(message.geometry) if message.HasField("geometry") else None,
     )
