@@ -20,8 +20,40 @@ def test_lossless_packings(tmp_path, packing, bits):
     assert np.array_equal(pixels_of(source, 3), pictures()[3:])
 
 
+def test_lossless_jpeg_of_12_bit_precision(tmp_path):
+    # GDCM writes 16 bits. Stating 12 instead lowers the first prediction, and so every sample.
+    stored = (pictures().astype(np.uint16) << 4) + (1 << 15) - (1 << 11)
+    path = write_dicom(tmp_path / "a.dcm", stored, "MONOCHROME1", "lossless jpeg")
+    path.write_bytes(path.read_bytes().replace(b"\xff\xc3\x00\x0b\x10", b"\xff\xc3\x00\x0b\x0c"))
+    dataset = pydicom.dcmread(path)
+    dataset.BitsStored, dataset.HighBit = 12, 11
+    dataset.save_as(path)
+    assert np.array_equal(pixels_of(open_source(path)), 255 - pictures())
+
+
+def test_signed_lossless_jpeg(tmp_path):
+    stored = pictures().astype(np.int16) - 128 << 4
+    plain, packed = (
+        pixels_of(open_source(write_dicom(tmp_path / "a.dcm", stored, packing=packing, bits=12)))
+        for packing in (None, "lossless jpeg")
+    )
+    assert np.array_equal(plain, packed)
+
+
+def test_an_unknown_compression_is_named(tmp_path):
+    dataset = pydicom.dcmread(path := write_dicom(tmp_path / "a.dcm", pictures(), packing="jpeg"))
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.MPEG4HP41
+    dataset.save_as(path)
+    with pytest.raises(InvalidInputError, match=r"which is MPEG-4.*export it uncompressed"):
+        pixels_of(open_source(path))
+
+
 @pytest.mark.parametrize(
-    ("photometric", "packing"), [("RGB", None), ("RGB", "jpeg"), ("RGB", "rle"), ("YBR_FULL", None)]
+    ("photometric", "packing"),
+    [
+        *(("RGB", packing) for packing in (None, "jpeg", "rle", "lossless jpeg")),
+        *(("YBR_FULL", packing) for packing in (None, "lossless jpeg")),
+    ],
 )
 def test_colour_becomes_luma(tmp_path, photometric, packing):
     rgb = np.stack([shades(), 255 - shades(), shades() // 2], -1)

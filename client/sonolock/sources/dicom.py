@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pydicom
 from natsort import natsorted
+from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import as_pixel_options
-from pydicom.uid import JPEG2000, JPEG2000Lossless, JPEGBaseline8Bit, RLELossless
 from pydicom.valuerep import DT
 
 from sonolock.core.errors import InvalidInputError
@@ -32,11 +32,13 @@ from sonolock.sources.reader import (
 )
 from sonolock.sources.regions import Region, regions_of, spacing_at
 
-# pydicom would try GDCM first, which is slower and ends the process on some damaged frames.
+# Named, since pydicom prefers GDCM where that is installed, which aborts on some damaged frames.
 _PLUGINS = {
-    **dict.fromkeys((JPEGBaseline8Bit, JPEG2000, JPEG2000Lossless), "pillow"),
-    RLELossless: "pydicom",
+    **dict.fromkeys((uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit), "pillow"),
+    **dict.fromkeys((uid.JPEG2000, uid.JPEG2000Lossless), "pillow"),
+    uid.RLELossless: "pydicom",
 }
+_LOSSLESS = (uid.JPEGLossless, uid.JPEGLosslessSV1, *uid.JPEGLSTransferSyntaxes)
 
 
 class DicomReader(Reader):
@@ -61,10 +63,9 @@ class DicomReader(Reader):
 
     def read(self, start: int) -> Iterator[Samples]:
         with reading(self.path):
-            frames, syntax = self._decoded(start), self._dataset.file_meta.TransferSyntaxUID
-            uses_gdcm = syntax.is_compressed and syntax not in _PLUGINS
+            frames = self._decoded(start)
             for index in range(start, self.count):
-                with silenced(native=uses_gdcm):
+                with silenced(native=False):
                     frame = next(frames, None)
                     if frame is None:
                         raise EOFError(f"its pixels end in frame {index} of {self.count}")
@@ -81,16 +82,30 @@ class DicomReader(Reader):
             if not syntax.is_implicit_VR:
                 options["pixel_vr"] = file.read(4)[:2].decode()
             file.seek(4, 1)
-            decoder = get_decoder(syntax)
             if not syntax.is_encapsulated:
-                yield from decoder.iter_array(file, indices=range(start, self.count), **options)
+                indices = range(start, self.count)
+                yield from get_decoder(syntax).iter_array(file, indices=indices, **options)
                 return
             # The decoder's own way to a frame by its number walks over all those before it.
             packed = generate_frames(file, number_of_frames=self.count)
             options.update(number_of_frames=1, extended_offsets=None)
-            options["decoding_plugin"] = _PLUGINS.get(syntax, "")
             for frame in islice(packed, start, None):
-                yield decoder.as_array(encapsulate([frame]), **options)
+                yield self._unpacked(frame, syntax, options)
+
+    def _unpacked(
+        self, frame: bytes, syntax: uid.UID, options: dict[str, Any]
+    ) -> tuple[Samples, dict[str, Any]]:
+        if syntax in _PLUGINS:
+            decoder, plugin = get_decoder(syntax), _PLUGINS[syntax]
+            return decoder.as_array(encapsulate([frame]), decoding_plugin=plugin, **options)
+        if syntax in _LOSSLESS:
+            from sonolock.sources.lossless import decode_lossless
+
+            return decode_lossless(frame, options), options
+        raise InvalidInputError(
+            f"cannot read {self.path}, which is {syntax.name}; "
+            "export it uncompressed, or as JPEG, lossless JPEG, JPEG 2000 or RLE"
+        )
 
     def _to_grey(self, samples: Samples, properties: dict[str, Any]) -> Samples:
         match properties["photometric_interpretation"]:
