@@ -1,5 +1,8 @@
 """A damaged file gives one line that names it, and no decoder prints anything beside it."""
 
+from contextlib import suppress
+from itertools import product
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,7 +11,7 @@ from sonolock.core.errors import InvalidInputError, SonolockError
 from sonolock.core.frame import Geometry
 from sonolock.sources import open_source
 from sonolock.sources.volumes import write_volume
-from tests.sources.makers import pictures, pixels_of, write_dicom, write_plus, write_video
+from tests.sources.makers import pictures, pixels_of, shades, write_dicom, write_plus, write_video
 
 FRAMES = pictures(12)
 GRID = Geometry((64, 48, 12), (0.5, 0.5, 0.5))
@@ -67,6 +70,48 @@ def test_flipped_bytes_give_frames_or_our_own_error(tmp_path, capfd, name):
             assert len(pixels_of(source)) == source.info.frames
         except SonolockError as error:
             assert "\n" not in str(error)  # noqa: PT017
+    assert capfd.readouterr() == ("", "")
+
+
+def pages(path, **options):
+    first, *others = map(Image.fromarray, FRAMES[:3, :8, :8])
+    first.save(path, save_all=True, append_images=others, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.tif", lambda path: pages(path, compression="tiff_lzw")),
+        ("a.gif", pages),
+        ("a.mpg", lambda path: write_video(path, shades(60), "mpeg2video")),
+        ("a.ts", lambda path: write_video(path, shades(6))),
+        (
+            "a.m2ts.mts",
+            lambda path: write_video(path, shades(6), options={"mpegts_m2ts_mode": "1"}),
+        ),
+    ],
+)
+def test_a_cut_file_does_not_pass_for_a_shorter_one(tmp_path, name, write):
+    write(path := tmp_path / name)
+    whole, frames = path.read_bytes(), pixels_of(open_source(path))
+    # Odd lengths: a stream that is cut between two packets is a whole, shorter stream.
+    for length in range(1, len(whole), 2 * (len(whole) // 200)):
+        path.write_bytes(whole[:length])
+        with suppress(InvalidInputError):
+            assert np.array_equal(pixels_of(open_source(path)), frames), length
+
+
+def test_no_byte_of_a_lossless_jpeg_header_can_end_the_process(tmp_path, capfd):
+    path = write_dicom(tmp_path / "a.dcm", FRAMES[:1], packing="lossless jpeg")
+    whole, refused = path.read_bytes(), 0
+    start = whole.index(b"\xff\xd8\xff")
+    for at, value in product(range(start, start + 80), (0, 3, 255)):
+        path.write_bytes(whole[:at] + bytes([value]) + whole[at + 1 :])
+        try:
+            assert pixels_of(open_source(path)).shape == FRAMES[:1].shape
+        except InvalidInputError:
+            refused += 1
+    assert refused > 50
     assert capfd.readouterr() == ("", "")
 
 

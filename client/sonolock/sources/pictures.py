@@ -1,5 +1,6 @@
 """PNG, JPEG, TIFF and the like. A TIFF may hold a sequence."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,9 +13,15 @@ from sonolock.sources.reader import Reader, Samples, reading, silenced
 class PictureReader(Reader):
     def __init__(self, path: Path) -> None:
         self.path = path
-        with silenced(native=False), Image.open(path) as image:
-            self.size_px = image.size
-            self.count = getattr(image, "n_frames", 1)
+        with silenced(native=False):
+            if path.suffix.lower() in (".tif", ".tiff"):
+                # Pillow only warns of a page whose directory is cut, and takes it for the last.
+                warnings.filterwarnings("error", "Corrupt EXIF|Truncated File")
+            try:
+                with Image.open(path) as image:
+                    self.size_px, self.count = image.size, getattr(image, "n_frames", 1)
+            except UserWarning as warning:
+                raise EOFError("its list of pages is cut short") from warning
 
     def read(self, start: int) -> Iterator[Samples]:
         with reading(self.path), silenced(native=False):

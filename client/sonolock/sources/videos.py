@@ -12,6 +12,7 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from sonolock.core.errors import InvalidInputError
+from sonolock.sources.endings import is_cut
 from sonolock.sources.reader import Reader, Samples, reading
 
 # These containers index every frame by its time, so a seek lands on a known frame number.
@@ -24,6 +25,8 @@ class VideoReader(Reader):
         with self._open() as video:
             if not video.streams.video:
                 raise InvalidInputError(f"{path} holds no video")
+            if is_cut(path, video.format.name):
+                raise EOFError("it ends in the middle of its data")
             self.count, self._stamps = _scan(video)
             self._indexed = video.format.name.startswith(_INDEXED) and bool(self._stamps)
             stream = video.streams.video[0]
