@@ -108,6 +108,7 @@ def test_a_poor_landmark_is_warned_of(scan, tmp_path, capsys):
         ((*FLAGS, "--landmark", "99"), "X,Y"),
         ((*FLAGS, "--landmark", "a=9,9", "--landmark", "a=8,8"), "two landmarks"),
         (("--spacing", "0,5", "--fps", 20, "--landmark", "99,99"), "spacing"),
+        (("--spacing", "1,5", "--fps", 20, "--landmark", "99,99"), "write 1.5, or 1.0,5.0"),
         ((*FLAGS, "--landmark", "99,99", "--start", FRAMES), "no frame 40"),
         ((*FLAGS, "--landmark", "99,99", "--horizon-ms", 1001), "--horizon-ms"),
         ((*FLAGS, "--landmark", "99,99", "--preset", "best"), "best"),
@@ -147,6 +148,13 @@ def test_an_output_may_not_replace_the_input(scan):
     image = scan[0] / "Data" / "00001.png"
     with pytest.raises(InvalidInputError, match="also an input"):
         sonolock("track", image, *FLAGS, "--landmark", "99,99", "--plot", image)
+    with pytest.raises(InvalidInputError, match="also an input"):
+        sonolock("track", scan[0], *FLAGS, "--landmark", "99,99", "--plot", image)
+
+
+def test_the_table_is_not_written_over_another_kind_of_file(scan, tmp_path):
+    with pytest.raises(InvalidInputError, match=r"must end in \.csv"):
+        sonolock("track", scan[0], *FLAGS, "--landmark", "99,99", "--out", tmp_path / "plan.xlsx")
 
 
 @pytest.mark.parametrize(
@@ -178,3 +186,9 @@ def test_masks_may_not_replace_the_volumes(volumes):
     folder, _, library = volumes
     with pytest.raises(InvalidInputError, match="replace its volumes"):
         sonolock("track", folder, "--library", library, "--fps", 4, "--masks-out", folder / "Data")
+
+
+def test_masks_may_not_replace_the_contours(volumes):
+    folder, _, library = volumes
+    with pytest.raises(InvalidInputError, match="own contours"):
+        sonolock("track", folder, "--library", library, "--fps", 4, "--masks-out", folder / "Masks")

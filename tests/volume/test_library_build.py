@@ -141,7 +141,7 @@ def test_a_mask_on_another_grid(shots, tmp_path, changes, message):
         ("Data --point 1,2,3 --radius 5", "outside the volume, which runs from"),
         ("Data --point 0,20,130 --radius 0", "radius must be from 1 to 60"),
         ("Data --point 0,20,130 --radius 5 --preset slow", "fast or paper"),
-        ("Data --masks empty.mha --frame 0 --out empty.mha", "would overwrite the input"),
+        ("Data --masks empty.mha --frame 0 --out empty.mha", "also an input"),
         ("flat.npy --point 1,2,3 --radius 5 --spacing 1", "holds 2D images"),
     ],
 )

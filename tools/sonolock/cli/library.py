@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sonolock.cli.progress import with_progress
-from sonolock.cli.tracking_options import SpacingOption, parse_numbers, parse_spacing
+from sonolock.cli.tracking_options import SpacingOption, check_outputs, parse_numbers, parse_spacing
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.files import replacing
 from sonolock.core.frame import Frame, Pixels
@@ -62,9 +62,7 @@ def build(
         raise InvalidInputError(f"{path} holds 2D images, and a library is built from volumes")
     files = find_masks(masks, source, frame) if masks else {}
     numbers = list(files) or [frame or 0]
-    for given in (path, *files.values()):
-        if out.exists() and out.samefile(given):
-            raise InvalidInputError(f"--out would overwrite the input {given}")
+    check_outputs([out], source, *files.values())
 
     # Imported late: the kernels and scikit-learn take seconds, which a typing error need not.
     from sonolock.volume.build import build_library

@@ -73,7 +73,9 @@ def command(
         if outputs:
             raise InvalidInputError("nothing was tracked: choose a point with --landmark X,Y")
         return
-    _check_outputs(outputs, [path, library, weights])
+    if not outputs:
+        raise InvalidInputError("say where the tracks go, with --out FILE.csv")
+    options.check_outputs(outputs, source, path, library, weights)
     engine_options = weights, runtime, device
     options.check_tracker_options(len(source.info.size_px), library, preset, engine_options)
     if server and (any(engine_options) or (preset and not library)):
@@ -125,16 +127,6 @@ def _check_input(
         raise InvalidInputError(f"--masks-out is for volumes, and {source.path} holds 2D frames")
     if start in source.info.invalid_frames and not library:
         raise InvalidInputError(f"frame {start} is marked invalid; choose another with --start")
-
-
-def _check_outputs(outputs: list[Path], inputs: list[Path | None]) -> None:
-    if not outputs:
-        raise InvalidInputError("say where the tracks go, with --out FILE.csv")
-    taken = {path.resolve() for path in inputs if path}
-    for output in outputs:
-        if output.resolve() in taken:
-            raise InvalidInputError(f"{output} is also an input or another output; rename it")
-        taken.add(output.resolve())
 
 
 def _open_sinks(

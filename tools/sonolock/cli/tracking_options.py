@@ -1,6 +1,7 @@
-"""The options that `track` and `evaluate` share, and how their text is read."""
+"""The options that several commands share, and how they are read and checked."""
 
 import math
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +13,7 @@ from sonolock.core.state import check_name
 
 if TYPE_CHECKING:
     from sonolock.landmark.engine import Engine
+    from sonolock.sources import Source
 
 
 def _tracker(metavar: str, text: str) -> Any:
@@ -42,6 +44,11 @@ def parse_numbers(text: str, option: str, form: str, counts: tuple[int, ...]) ->
 
 
 def parse_spacing(text: str | None) -> Vector | None:
+    if whole := re.fullmatch(r"\s*(\d+),(\d+)\s*", text or ""):
+        x, y = whole.groups()
+        raise InvalidInputError(
+            f"--spacing {text} could be one value or two; write {x}.{y}, or {x}.0,{y}.0 for x and y"
+        )
     form = "MM or X,Y[,Z], with a decimal point"
     return None if text is None else parse_numbers(text, "--spacing", form, (1, 2, 3))
 
@@ -57,6 +64,18 @@ def parse_landmarks(texts: list[str]) -> dict[str, Vector]:
             raise InvalidInputError(f"two landmarks are named {name!r}")
         points_px[name] = parse_numbers(point, "--landmark", "[NAME=]X,Y", (2,))
     return points_px
+
+
+def check_outputs(outputs: list[Path], source: "Source", *inputs: Path | None) -> None:
+    """Refuse an output that would replace another, a file of the source, or one of `inputs`."""
+    files = [source.path]
+    if source.path.is_dir():
+        files = [source.path / source.name_of(n) for n in range(source.info.frames)]
+    taken = {path.resolve() for path in (*files, *inputs) if path}
+    for output in outputs:
+        if output.resolve() in taken:
+            raise InvalidInputError(f"{output} is also an input or another output; rename it")
+        taken.add(output.resolve())
 
 
 def open_engine(

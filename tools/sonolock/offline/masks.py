@@ -25,6 +25,9 @@ def writing_masks(folder: Path, source: Source) -> Iterator[Sink]:
         raise InvalidInputError(f"--masks-out {folder} is a file; give a folder")
     if folder.exists() and folder.samefile(source.path):
         raise InvalidInputError(f"masks in {folder} would replace its volumes; give another folder")
+    is_truth = folder.name.lower() == "masks" and source.path.name.lower().split(".")[0] == "data"
+    if is_truth and any(folder.glob("*")) and folder.parent.samefile(source.path.parent):
+        raise InvalidInputError(f"{folder} holds the sequence's own contours; give another folder")
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".sonolock-") as scratch:
 

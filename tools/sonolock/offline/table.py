@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sonolock.core.errors import InvalidInputError
 from sonolock.core.files import replacing
 from sonolock.core.frame import Frame, Vector
 from sonolock.core.result import Result
@@ -25,6 +26,8 @@ def as_text(cell: str) -> str:
 @contextmanager
 def writing_table(path: Path, ndim: int, predicted: bool) -> Iterator[Sink]:
     """Write a row per frame and landmark. The file appears only if the block succeeds."""
+    if path.suffix.lower() != ".csv":
+        raise InvalidInputError(f"--out {path.name} must end in .csv")
     px, mm = ([f"{axis}_{unit}" for axis in "xyz"[:ndim]] for unit in ("px", "mm"))
     header = ["frame", "time_s", "landmark", "state", *px, *mm, "error_bound_mm", "apce"]
     if predicted:
