@@ -48,7 +48,7 @@ def test_a_target_is_tracked_gated_recorded_and_restored(shots, library, tmp_pat
         )
         assert 2 * (found & true).sum() / (found.sum() + true.sum()) > 0.85
         assert holds(session.track(np.zeros_like(shot.frame.pixels)), HoldReason.TOO_FEW_TRACKING)
-        restored = client.restore(session.snapshot(), SPACING_MM)
+        restored = client.restore(session.snapshot())
         assert restored.track(shots[2].frame.pixels).reasons == (HoldReason.DISARMED,)
         zoomed = client.restore(session.snapshot(), np.multiply(SPACING_MM, 1.02))
         assert holds(zoomed.track(shots[2].frame.pixels), HoldReason.GEOMETRY_CHANGED)

@@ -74,15 +74,15 @@ class AsyncClient:
         session_id: str | None = None,
         lease_s: float = 0.0,
     ) -> Opening[AsyncSession]:
-        """Open a disarmed session from a snapshot. Arrays have its seeds' spacing by default."""
+        """Open a disarmed session from a snapshot. Arrays have its spacing by default."""
         try:
             request = pb.OpenSessionRequest(
                 snapshot=pb.Snapshot.FromString(snapshot), lease_s=lease_s
             )
         except DecodeError:
             raise InvalidInputError("this is not a snapshot, or it is damaged") from None
-        if spacing_mm is None and request.snapshot.seeds:
-            spacing_mm = tuple(request.snapshot.seeds[-1].frame.geometry.spacing_mm)
+        if spacing_mm is None:
+            spacing_mm = tuple(request.snapshot.geometry.spacing_mm) or None
         return Opening(self._open(request, session_id, as_spacing(spacing_mm)))
 
     def attach(self, session_id: str, spacing_mm: Spacing = None) -> Opening[AsyncSession]:

@@ -73,6 +73,11 @@ class Session:
         return self._warden.deadline_s
 
     @property
+    def duty_s(self) -> tuple[float, float]:
+        """The time spent armed and with the beam on, without the cost of a whole `status`."""
+        return self._warden.gate.armed_s, self._warden.gate.beam_on_s
+
+    @property
     def status(self) -> Status:
         warden, gate, target = self._warden, self._warden.gate, self._locator.target
         names = self._roster.names

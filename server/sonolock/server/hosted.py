@@ -314,8 +314,8 @@ class HostedSession:
         self._loop.call_soon(self._observe, result)  # after the writers have had their turn
 
     def _observe(self, result: Result) -> None:
-        status, metrics = self.session.status, self._metrics
+        (armed_s, beam_on_s), metrics = self.session.duty_s, self._metrics
         metrics.observe_result(result)
-        metrics.armed_seconds.inc(max(0.0, status.armed_s - self._armed_s))
-        metrics.beam_on_seconds.inc(max(0.0, status.beam_on_s - self._beam_on_s))
-        self._armed_s, self._beam_on_s = status.armed_s, status.beam_on_s
+        metrics.armed_seconds.inc(armed_s - self._armed_s)
+        metrics.beam_on_seconds.inc(beam_on_s - self._beam_on_s)
+        self._armed_s, self._beam_on_s = armed_s, beam_on_s
