@@ -134,6 +134,13 @@ def test_a_darker_scan_is_tracked_and_a_noisier_one_has_a_wider_bound(library, t
     assert noisy.error_bound_mm > 1.2 * clean.error_bound_mm
 
 
+def test_a_rib_shadow_widens_the_bound(library, treatment_settings):
+    shots = [VolumePhantom(replace(treatment_settings, rib_db=db)).at(1.1) for db in (0, 8)]
+    clear, shadowed = (TargetTracker(library).track(shot.frame) for shot in shots)
+    assert error_mm(shadowed, shots[1]) < shadowed.error_bound_mm
+    assert shadowed.error_bound_mm > 1.2 * clear.error_bound_mm
+
+
 def test_other_voxels_axes_and_origin_give_the_same_physical_position(library, treatment_settings):
     x, y, z = 85.5 / 71, 71.1 / 142, 63.9 / 43  # the same extent, so the same anatomy
     settings = replace(treatment_settings, spacing_mm=(x, y, z), size_px=(72, 143, 44))

@@ -71,6 +71,8 @@ class Refining:
         best, warp = candidates[0], candidates[0].fine.warp
         bound_mm = math.hypot(
             BOUND_PER_SD * best.fine.sd_mm,
+            # A shadow pulls both fits, but only the undamped coarse one has it in its residual.
+            BOUND_PER_SD * best.coarse.sd_mm,
             BOUND_PER_DISAGREEMENT * best.disagreement_mm,
             library.error_mm,
             LEAST_BOUND_MM,
