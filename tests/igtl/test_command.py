@@ -76,6 +76,7 @@ def test_the_pages_rehearsal_ends_with_the_beam_on_and_then_off():
     [
         ("--listen 0.0.0.0:0", "--allow-insecure"),
         ("--pose Probe", "need --image-to-probe"),
+        ("--library absent.library", "cannot read the library"),
         ("--window 3", "LOW:HIGH"),
         ("--scanner plus", "HOST:PORT"),
         ("", "check that `sonolock serve` runs"),

@@ -76,6 +76,11 @@ def test_a_phantom_replaces_nothing(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.parametrize("lift", ["5,4", "0,1"])
+def test_a_lift_has_a_length_and_spares_the_first_frame(tmp_path, lift):
+    assert "--lift must" in run(f"sonolock phantom --out a --lift {lift}", tmp_path, status=1)
+
+
 def test_an_invalid_plus_frame_keeps_its_row_and_is_not_tracked(tmp_path):
     shots = list(Phantom(PhantomSettings(3, (256, 224), 0.5)).play(0.5))
     frames = np.array([shot.frame.pixels for shot in shots])

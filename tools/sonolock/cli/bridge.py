@@ -121,7 +121,7 @@ def command(
         ),
         session_id=session,
         landmarks_px=options.parse_landmarks(landmark or []),
-        library=library.read_bytes() if library else b"",
+        library=_library_bytes(library) if library else b"",
         reference=read_reference(reference) if reference else None,
     )
     client = AsyncClient(
@@ -133,6 +133,13 @@ def command(
         signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     with suppress(KeyboardInterrupt):
         asyncio.run(_run(Bridge(settings, client), client))
+
+
+def _library_bytes(path: Path) -> bytes:
+    """A damaged library is an error now, and not once the scanner is running."""
+    from sonolock.volume.library import Library
+
+    return Library.load(path).to_bytes()
 
 
 def _calibration(

@@ -61,7 +61,7 @@ def command(
         "fps": fps,
         "spacing_mm": spacing,
         "size_px": size and _parse_size(size, 3 if volumes else 2),
-        "lifts_s": tuple(parse_numbers(text, "--lift", "FROM,TO", (2,)) for text in lift or ()),
+        "lifts_s": tuple(map(_parse_lift, lift or ())),
     }
     shoot, geometry, fps = _phantom(volumes, landmarks, {k: v for k, v in chosen.items() if v})
     if listen:
@@ -69,6 +69,13 @@ def command(
             asyncio.run(_play(listen, allow_insecure, shoot, fps, seconds or math.inf))
     elif out:
         _write(out, layout, shoot, geometry, fps, seconds or DEFAULT_SECONDS)
+
+
+def _parse_lift(text: str) -> tuple[float, float]:
+    from_s, to_s = parse_numbers(text, "--lift", "FROM,TO", (2,))
+    if not 0 < from_s < to_s:  # the landmarks are chosen on the first frame
+        raise InvalidInputError(f"--lift must start after 0 s and end after it starts, not {text}")
+    return from_s, to_s
 
 
 def _parse_size(text: str, axes: int) -> tuple[int, ...]:
