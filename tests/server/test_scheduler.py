@@ -77,6 +77,22 @@ def test_under_overload_sessions_take_turns_in_short_launches(engine):
     assert max(launches[-5:]) <= 4
 
 
+def test_no_launch_waits_for_a_feeder_that_never_pauses(engine, monkeypatch):
+    for name, value in {"SATURATED_S": -1, "PAUSE_S": 0.1, "MAX_READING_S": 1000}.items():
+        monkeypatch.setattr(scheduling, name, value)
+
+    async def run():
+        scheduler = Scheduler(engine)
+        answer = scheduler.track(tracker(engine).track(shots()[1].frame))
+        async with asyncio.timeout(10):
+            while not answer.done():
+                scheduler.note_arrival(apart_s=1e-4)
+                await asyncio.sleep(0.001)
+        assert answer.result()["a"].position_px
+
+    asyncio.run(run())
+
+
 def test_a_wide_search_lets_other_sessions_in_and_finds_the_same(engine, monkeypatch):
     monkeypatch.setattr(scheduling, "SLICE_S", 0)
     late = replace(shots()[2].frame, captured_at_s=10)
@@ -158,6 +174,8 @@ def test_a_backlog_is_dropped_not_worked_through(monkeypatch):
         session = seeded(client)
         with Bare(server.address, session.id) as bare:
             requests = [request(frame_id) for frame_id in range(1, 301)]
+            for message in requests:  # as if sent at 200 Hz, and held up on the way
+                message.frame.captured_at_s = message.sent_at_s = message.frame_id / 200
             answers = list(bare.stub.TrackFrame(iter(requests), metadata=bare.metadata))
     assert answers[-1].frame_id == 300
     assert len(answers) < 75  # reading only between launches would answer about every other one

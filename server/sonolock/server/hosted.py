@@ -60,6 +60,7 @@ class HostedSession:
         self._feeder_id: tuple[str, str] | None = None
         self._frames: Mailbox[Incoming] = Mailbox()
         self._counts: Counter[str] = Counter()
+        self._sent_at_s = 0.0  # of the last frame, on the feeder's clock
         self._dropped = 0  # of which the session has not been told
         self._armed_s = self._beam_on_s = 0.0  # as far as the metrics know
         self.seeding = asyncio.Lock()  # held from counting the landmarks until they are added
@@ -128,7 +129,8 @@ class HostedSession:
         """Take a frame, in place of one that is still waiting."""
         if feeder is self._feeder and not self._frames.closed:
             self.renew()
-            self._scheduler.note_arrival()
+            before_s, self._sent_at_s = self._sent_at_s, incoming.sent_at_s or 0.0
+            self._scheduler.note_arrival(self._sent_at_s - before_s)
             self._count("received", 1 + incoming.skipped)
             self._drop(incoming.skipped + (self._frames.put(incoming) is not None))
 

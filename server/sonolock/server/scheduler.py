@@ -58,9 +58,10 @@ class Scheduler:
         self._editing_s = self._edits_resume_at_s = 0.0
         self._threads = ThreadPoolExecutor(thread_name_prefix="volume")
 
-    def note_arrival(self) -> None:
-        """Say that a frame has been read from the network."""
-        self._arrived_at_s = time.monotonic()
+    def note_arrival(self, apart_s: float) -> None:
+        """Say that a frame has been read, which was sent `apart_s` after its stream's last."""
+        if apart_s > 2 * PAUSE_S:  # a faster stream never runs dry, and nobody should wait for it
+            self._arrived_at_s = time.monotonic()
 
     def track(self, work: Work[T]) -> asyncio.Future[T]:
         """Run a frame's work in the next launch. It starts only then, so it can pick the newest."""
