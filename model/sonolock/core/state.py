@@ -21,6 +21,19 @@ def check_name(name: str) -> None:
         )
 
 
+def check_point(name: str, point_px: Vector, geometry: Geometry) -> None:
+    """Refuse a landmark that has a bad name, or is not on a 2D frame."""
+    check_name(name)
+    if geometry.ndim != 2 or len(point_px) != 2:
+        raise InvalidInputError("a landmark is a point x, y on a 2D frame; a volume needs a target")
+    if not geometry.contains(point_px):
+        width, height = geometry.size_px
+        raise InvalidInputError(
+            f"landmark {name!r} at {point_px[0]:g},{point_px[1]:g} "
+            f"is outside the {width}x{height} image"
+        )
+
+
 @dataclass(frozen=True)
 class Reference:
     """Where each landmark is when the target's displacement is zero."""

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sonolock.core.errors import DeviceError, InvalidInputError, NotFoundError, PreconditionError
+from sonolock.core.errors import DeviceError, NotFoundError, PreconditionError
 from sonolock.core.frame import Frame, Geometry, Vector
 from sonolock.core.observation import Observation, SeedReport
-from sonolock.core.state import TARGET_NAME, Seed, check_name
+from sonolock.core.state import TARGET_NAME, Seed, check_point
 
 if TYPE_CHECKING:  # each kind of session loads only its own tracker's libraries
     from sonolock.landmark.engine import Work
@@ -50,17 +50,9 @@ class Roster:
 
     def seed(self, name: str, frame: Frame, point_px: Vector, keep_old: bool) -> Work[SeedReport]:
         """Add or re-seed a 2D landmark. If that fails, nothing has changed."""
-        check_name(name)
         if self._tracker is None or self.library is not None:
             raise PreconditionError("this session tracks a 3D target; it takes no 2D landmarks")
-        if frame.geometry.ndim != 2 or len(point_px) != 2:
-            raise InvalidInputError("a landmark is a point x, y on a 2D frame")
-        if not frame.geometry.contains(point_px):
-            width, height = frame.geometry.size_px
-            raise InvalidInputError(
-                f"landmark {name!r} at {point_px[0]:g},{point_px[1]:g} "
-                f"is outside the {width}x{height} image"
-            )
+        check_point(name, point_px, frame.geometry)
         self._release_unused()
         key = str(next(self._counter))
         self._seeds[key] = self._kept(frame), tuple(point_px)  # released if the seeding fails

@@ -33,7 +33,9 @@ def decode_geometry(message: pb.Geometry) -> Geometry:
 @lru_cache(maxsize=256)  # a stream repeats its geometry, which is slow to check
 def _read_geometry(data: bytes) -> Geometry:
     grid = pb.Geometry.FromString(data)
-    return Geometry(*map(tuple, (grid.size_px, grid.spacing_mm, grid.origin_mm, grid.direction)))
+    return Geometry(
+        tuple(grid.size_px), tuple(grid.spacing_mm), tuple(grid.origin_mm), tuple(grid.direction)
+    )
 
 
 def encode_frame(frame: Frame, into: pb.Frame) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Geometry
 from sonolock.core.settings import Calibration, SessionSettings, Window
-from sonolock.core.state import Reference, Seed, Snapshot, check_name
+from sonolock.core.state import Reference, Seed, Snapshot, check_point
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.enums import PURPOSES
 from sonolock.wire.frames import decode_frame, decode_geometry, encode_frame, encode_geometry
@@ -86,18 +86,11 @@ def encode_seed(seed: Seed, into: pb.Seed) -> None:
 def decode_seed(message: pb.Seed, admit: Callable[[Geometry], None] = lambda _: None) -> Seed:
     """Read a seed and check all its points, so that one bad point adds none."""
     frame = decode_frame(message.frame, admit)
-    if frame.geometry.ndim != 2:
-        raise InvalidInputError("landmarks are placed on 2D frames; a volume needs InitTarget")
     points = {point.name: (point.x_px, point.y_px) for point in message.points}
     if not 0 < len(points) == len(message.points):
         raise InvalidInputError("a seed needs one or more points, each with a name of its own")
     for name, point in points.items():
-        check_name(name)
-        if not frame.geometry.contains(point):
-            width, height = frame.geometry.size_px
-            raise InvalidInputError(
-                f"landmark {name!r} at {point} is outside the {width}x{height} image"
-            )
+        check_point(name, point, frame.geometry)
     return Seed(frame, points)
 
 
