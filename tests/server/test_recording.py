@@ -1,3 +1,4 @@
+import contextlib
 import json
 import resource
 import threading
@@ -181,3 +182,12 @@ def test_a_stalled_disk_delays_no_frame_and_takes_bounded_memory(tmp_path, monke
         assert all(session.track(image()).beam_on for _ in range(20))
         assert "too slow" in session.info().storage_error
         disk.set()
+
+
+def test_a_file_that_the_disk_has_not_finished_by_the_close_is_reported(tmp_path):
+    failures, release = [], threading.Event()
+    file = spool.Spool(tmp_path / "late", contextlib.nullcontext, failures.append)
+    file.put(lambda _: release.wait(60))
+    file.close(timeout_s=0.01)
+    release.set()
+    assert failures == ["late stopped: the disk is too slow"]

@@ -45,6 +45,8 @@ class Spool(Generic[W]):
         """Finish the file. This blocks."""
         self._entries.put(None)
         self._thread.join(timeout_s)
+        if self._thread.is_alive():  # what is left is lost if the process now ends
+            self._fail("the disk is too slow")
 
     def _run(self) -> None:
         try:
