@@ -99,6 +99,7 @@ def main():
         "with an untrained network": ours(fast, untrained(fast)),
         "without sub-pixel peaks": ours(fast, sub_pixel=False),
         "without centring": ours(fast, centring=False),
+        "without steadying": ours(fast, steadying_s=0),
         "placed by the narrow head alone": ours(fast, {"gate_offsets": [[30], [0]]}),
         "without the adaptive filter": ours(fast, learning_rate=0),
         "without judging and re-detection": ours(fast, redetect=False),

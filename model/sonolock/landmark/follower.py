@@ -1,5 +1,7 @@
 """Follows one landmark: locate, judge, and learn only if the judgement allows."""
 
+import math
+
 from sonolock.core.frame import Frame
 from sonolock.core.observation import State
 from sonolock.landmark.engine import Job, Rates, Work
@@ -14,6 +16,7 @@ from sonolock.landmark.search import SAME_MM, Searcher
 _FLATTEST = 0.01  # per mm^2: a blank image or a bare edge fixes no position
 _SPECKLE_MM = 0.6  # how far speckle alone displaces a vessel's apparent centre
 _MOST_OFF_CENTRE_MM = 1.5
+_MOST_STEADYING_MM = 0.4
 _SCALE_RANGE = (0.7, 1.4)
 
 
@@ -23,7 +26,9 @@ class Follower:
     def __init__(self, slot: int, policy: Policy, frame: Frame, chosen: Point) -> None:
         self.slot, self._policy = slot, policy
         self.reading: Reading | None = None
-        self.handle = 0j  # from the chosen point to the one that the filters follow
+        self.position = chosen  # of the chosen point, wherever `reading` holds it
+        self._handle = 0j  # from the chosen point to the one that the filters follow
+        self._anchorage = 0j  # from where the tissue round it says it is
         self.history = History(chosen, frame.captured_at_s)
         self._finder = Finder(policy, self.history)
         self._symmetry, self._scale, self._learned_at_s = 0.0, 1.0, frame.captured_at_s
@@ -47,7 +52,7 @@ class Follower:
             ]
 
     def follow(self, frame: Frame) -> Work[State]:
-        """Find the landmark in the next frame. `reading` then holds the evidence."""
+        """Find the landmark in the next frame. `position` and `reading` then hold the result."""
         policy, searcher, time_s = self._policy, Searcher(self.slot, frame), frame.captured_at_s
         find = self._finder.find if policy.redetect else self._best_scale
         reading, state = yield from find(searcher)
@@ -56,6 +61,8 @@ class Follower:
         if reading and (reading.sharpness < _FLATTEST or not searcher.shows(reading.position)):
             state = State.LOST
         self.reading = reading
+        if reading:
+            self.position = self._steadied(reading, time_s, state) - self._handle
         if reading and (state is State.TRACKING or not policy.redetect):
             self.history.add(reading.position, reading.score, time_s)
             if rates := self._lesson(reading, time_s):
@@ -71,8 +78,8 @@ class Follower:
         if distance_mm < _MOST_OFF_CENTRE_MM:
             # An offset that speckle could explain is no offset: the user meant the centre.
             kept = 1 - (_SPECKLE_MM / max(distance_mm, _SPECKLE_MM)) ** 2
-            self.handle, self._symmetry = kept * (reading.core - chosen), 1.0
-            self.history.add(chosen + self.handle, 1.0, frame.captured_at_s)
+            self._handle, self._symmetry = kept * (reading.core - chosen), 1.0
+            self.history.add(chosen + self._handle, 1.0, frame.captured_at_s)
 
     def _best_scale(self, searcher: Searcher) -> Work[Finding]:
         """The paper's search: a few scales at the last position, and the highest peak wins."""
@@ -86,6 +93,20 @@ class Follower:
         )
         self._scale = min(max(self._scale * scale, _SCALE_RANGE[0]), _SCALE_RANGE[1])
         return reading, grade(reading, policy, is_sure=True)
+
+    def _steadied(self, reading: Reading, time_s: float, state: State) -> Point:
+        """Take quick motion from the tissue round the landmark, and slow motion from itself.
+
+        The tissue's position is the less noisy but drifts. Only their difference is averaged,
+        so unlike a filter of the position this does not lag behind the motion.
+        """
+        if state is not State.TRACKING or not self._policy.steadying_s:
+            return reading.position
+        gap_s, offset = self.history.unseen_s(time_s), reading.position - reading.tissue
+        stale = (self._anchorage - offset) * math.exp(-gap_s / self._policy.steadying_s)
+        stale /= max(abs(stale) / _MOST_STEADYING_MM, 1)
+        self._anchorage = offset + stale
+        return reading.position + stale
 
     def _lesson(self, reading: Reading, time_s: float) -> Rates | None:
         """Return the rates at which to learn from this frame, if it is time to."""

@@ -39,6 +39,7 @@ class Architecture:
     head_shares: tuple[float, ...]  # of the score
     anchor_share: float  # the first frame's filter's share of the score
     placing_anchor_shares: tuple[float, ...]  # and of each head's say in the position
+    cautions: tuple[float, ...]  # taken off each head's learned say, as a logit
     search_taper: float  # the Tukey parameter of the search window; 1 is a Hann window
     label_sigma_mm: float
     ridge: float  # lambda 1 of Eq. 1, before training
@@ -91,6 +92,7 @@ class Policy:
     scales: tuple[float, ...]
     sub_pixel: bool
     centring: bool  # whether a point near the middle of a round structure is tracked by that middle
+    steadying_s: float  # see `Follower._steadied`; 0 reports each frame's own peak
     redetect: bool  # without it the best peak is always followed and learned from
     tracking_score: float
     holding_score: float  # the least that keeps a lock; below it the landmark is lost
@@ -121,6 +123,7 @@ FAST = Preset(
         head_shares=(0.4, 0.6),
         anchor_share=0.5,
         placing_anchor_shares=(0.5, 1.0),  # a wide adaptive filter would slide with the tissue
+        cautions=(0.0, 1.0),  # real tissue deforms round a vessel more than the phantom's does
         search_taper=0.25,
         label_sigma_mm=1.1,
         ridge=10.0,
@@ -135,6 +138,7 @@ FAST = Preset(
         scales=(1.0,),
         sub_pixel=True,
         centring=True,
+        steadying_s=0.3,
         redetect=True,
         tracking_score=0.5,
         holding_score=0.35,
@@ -153,6 +157,7 @@ PAPER = Preset(
         head_shares=(1.0,),
         anchor_share=0.0,
         placing_anchor_shares=(0.0,),
+        cautions=(0.0,),
         search_taper=1.0,
         label_sigma_mm=1.0,  # 4 pixels
         ridge=1e-4,
@@ -167,6 +172,7 @@ PAPER = Preset(
         scales=(1.0, 1 / 1.0275, 1.0275),
         sub_pixel=False,
         centring=False,
+        steadying_s=0.0,
         redetect=False,
         tracking_score=0.3,
         holding_score=0.15,

@@ -19,6 +19,7 @@ class Reading(NamedTuple):
     position: Point
     cell: Point  # the position before sub-pixel refinement
     core: Point  # by the first head's anchor alone
+    tissue: Point  # by the last head's adaptive filter alone
     centre: Point  # of the patch
     score: float
     anchor_score: float  # by the first frame's filters alone
@@ -55,6 +56,7 @@ def to_reading(
         cell + scale * step,
         cell,
         cell + scale * core_step,
+        cell + scale * _to_summit(row[-_TERMS:], 1.0),
         centre,
         share * anchor_score + (1 - share) * adaptive_score,
         anchor_score,

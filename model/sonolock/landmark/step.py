@@ -25,6 +25,7 @@ class Step(nn.Module):
     cells_mm: Tensor
     shares: Tensor
     placing_shares: Tensor
+    cautions: Tensor
     border: Tensor
     ring: Tensor
     taylor: Tensor
@@ -51,6 +52,7 @@ class Step(nn.Module):
             "placing_shares": torch.tensor(
                 [(share, 1 - share) for share in architecture.placing_anchor_shares]
             ),
+            "cautions": torch.tensor(architecture.cautions)[:, None],
             "border": _EXCLUDED * (cells_mm.abs() == axis_mm[-1]).any(0),
             "ring": (ring[:, 0] * len(axis_mm) + ring[:, 1]).expand(2 * architecture.heads, -1),
             "taylor": _taylor(architecture.cell_mm),
@@ -66,7 +68,9 @@ class Step(nn.Module):
         maps = self.filter.responses(correlations, self.inverse_x, self.inverse_y).flatten(2)
         score = (self.shares @ maps)[:, 0] - self.border
         anchors = maps.amax(2, keepdim=True)[:, ::2]
-        trust = (self.trust(anchors) * self.placing_shares).reshape(-1, 1, maps.shape[1])
+        trust = (self.trust(anchors, self.cautions) * self.placing_shares).reshape(
+            -1, 1, maps.shape[1]
+        )
         placing = (trust @ maps)[:, 0] - self.border
         best = score.argmax(1)
         offsets_mm = self.cells_mm - self._cells(best)[:, :, None]
@@ -84,13 +88,15 @@ class Step(nn.Module):
         )
         return torch.cat(columns, 1)
 
-    def trust(self, peaks: Tensor) -> Tensor:
+    def trust(self, peaks: Tensor, cautions: Tensor | float = 0.0) -> Tensor:
         """Weigh the heads' responses for placing, from their anchors' heights (n, head, 1).
 
         Speckle places a landmark more finely than its outline does, but only while the same
         slice of tissue is in view. The height of the wide head's response tells.
         """
-        return (self.gate_offsets + self.gate_slopes @ (peaks - _TYPICAL_SCORE)).softmax(1)
+        return (self.gate_offsets - cautions + self.gate_slopes @ (peaks - _TYPICAL_SCORE)).softmax(
+            1
+        )
 
     def learn(
         self, filters: Tensor, templates: Tensor, patches: Tensor, rates: Tensor

@@ -65,7 +65,7 @@ class LandmarkTracker:
         reading = follower.reading
         if reading is None or state is State.LOST:
             return Observation(apce=reading.apce if reading else None)
-        position_px = to_pixels(frame, reading.position - follower.handle)
+        position_px = to_pixels(frame, follower.position)
         position_mm = tuple(frame.geometry.to_mm(position_px).tolist())
         is_bounded = state is State.TRACKING
         bound_mm = error_bound_mm(reading, self._engine.weights.bound) if is_bounded else None

@@ -15,8 +15,8 @@ from sonolock.landmark.tracker import LandmarkTracker
 from sonolock.landmark.weights import Weights
 from sonolock.training.clips import Clip
 
-# Above the promised 95%, since errors persist: one landmark's can all lie in the tail.
-COVERAGE = 0.96
+# Above the promised 95%: real scans are harder, and one landmark's errors can all lie in the tail.
+COVERAGE = 0.98
 
 
 def calibrate(weights: Weights, clips: Iterable[Clip]) -> tuple[float, ...]:
