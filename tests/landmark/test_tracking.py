@@ -134,13 +134,14 @@ def test_the_bound_holds_and_grows_with_the_error(engine):
     assert hard_mm > 1.3 * easy_mm
 
 
-@pytest.mark.parametrize("seeded_blank", [False, True])
 @pytest.mark.parametrize("grey", [0, 128, 255])
-def test_a_blank_frame_is_never_tracked(engine, grey, seeded_blank):
+def test_a_blank_frame_is_never_tracked_or_seeded(engine, grey):
     shots = list(small_phantom(seed=19).play(0.6))
     blank = [with_pixels(shot, np.full_like(shot.frame.pixels, grey)) for shot in shots]
-    outcome = follow(engine, [(blank if seeded_blank else shots)[0], *blank[1:]])
+    outcome = follow(engine, [shots[0], *blank[1:]])
     assert np.isnan(outcome.positions_mm).all()
+    with pytest.raises(InvalidInputError, match="blank"):
+        follow(engine, blank)
 
 
 def test_the_papers_preset_follows_regular_breathing():

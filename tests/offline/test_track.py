@@ -94,8 +94,8 @@ def test_without_a_landmark_it_suggests_some_that_track(scan, tmp_path, capsys):
 
 
 def test_a_poor_landmark_is_warned_of(scan, tmp_path, capsys):
-    sonolock("track", scan[0], *FLAGS, "--landmark", "corner=2,2", "--out", tmp_path / "t.csv")
-    assert "warning: near_edge: landmark corner" in capsys.readouterr().err
+    sonolock("track", scan[0], *FLAGS, "--landmark", "rim=35,60", "--out", tmp_path / "t.csv")
+    assert "warning: near_edge: landmark rim" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

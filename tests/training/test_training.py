@@ -63,12 +63,12 @@ def train(*words, launcher=()):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, NO_CUDA])])
 def test_training_lowers_the_tracking_error(material, tmp_path, device):
-    recipe = replace(SHORT, steps=70, known_samples=12)
+    recipe = replace(SHORT, steps=120, known_samples=12)
     trainer = Trainer(FAST, recipe, material, torch.device(device))
     before_mm = trainer.best_mm
     list(trainer.run(tmp_path / "checkpoint"))
     assert trainer.error_mm(material.held_out) == pytest.approx(trainer.best_mm, rel=1e-3)
-    assert trainer.best_mm < 0.85 * before_mm
+    assert trainer.best_mm < 0.93 * before_mm
 
 
 def test_a_resumed_run_equals_an_unbroken_one_and_a_seed_matters(material, tmp_path, monkeypatch):

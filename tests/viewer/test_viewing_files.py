@@ -68,8 +68,8 @@ def test_landmarks_are_named_judged_reseeded_and_removed(page, view, cine, shots
     page.goto(view(cine).url)
     expect(page.locator("#stamp")).to_have_text("FILE")
     page.fill("#name", name)
-    click_pixel(page, (6, 30))  # outside the fan
-    expect(row(page, name)).to_contain_text("Little structure")
+    click_pixel(page, (35, 60))  # just inside the fan
+    expect(row(page, name)).to_contain_text("Near the fan's edge")
     assert page.locator("img").count() == 0
 
     scrub_to(page, 10)
@@ -78,7 +78,7 @@ def test_landmarks_are_named_judged_reseeded_and_removed(page, view, cine, shots
     expect(page.locator("#refusal")).to_contain_text(f"there is a landmark '{name}' already")
     row(page, name).get_by_role("button", name="Re-seed").click()
     click_pixel(page, shots[10].truth_px[0])
-    expect(row(page, name)).not_to_contain_text("Little structure")
+    expect(row(page, name)).not_to_contain_text("Near the fan's edge")
     expect(row(page, name)).to_contain_text("Tracking")
     scrub_to(page, 9)
     expect(row(page, name)).to_contain_text("Not here yet")

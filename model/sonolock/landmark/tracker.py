@@ -10,6 +10,7 @@ from sonolock.landmark.patches import to_pixels, to_point
 from sonolock.landmark.structure import surroundings
 
 _FAINT_PROMINENCE = 1.7  # bare speckle seldom reaches it, and nine in ten vessels do
+_BLANK_PROMINENCE = 0.01
 _CLOSE_LIKENESS = 0.6  # any vessel scores about 0.5 for any other
 
 
@@ -35,13 +36,19 @@ class LandmarkTracker:
                 f"landmark {name!r} at {position_px[0]:g},{position_px[1]:g} is outside the "
                 f"{width}x{height} image; x is the column and y the row, from 0"
             )
-        slot = self.followers[name].slot if name in self.followers else self._engine.acquire()
         position = to_point(frame, position_px)
+        prominence, is_near_edge = surroundings(frame, position)
+        if prominence < _BLANK_PROMINENCE:
+            raise InvalidInputError(
+                f"the image is blank round {position_px[0]:g},{position_px[1]:g}; "
+                "choose a point inside the fan, on a frame that shows tissue"
+            )
+        slot = self.followers[name].slot if name in self.followers else self._engine.acquire()
         follower = self.followers[name] = Follower(
             slot, self._engine.preset.policy, frame, position
         )
         yield from follower.seed(frame)
-        return _judge(follower, *surroundings(frame, position))
+        return _judge(follower, prominence, is_near_edge)
 
     def track(self, frame: Frame) -> Work[dict[str, Observation]]:
         """Find every landmark in the next frame."""
