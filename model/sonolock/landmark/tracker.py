@@ -3,6 +3,7 @@
 from sonolock.core.errors import InvalidInputError, NotFoundError
 from sonolock.core.frame import Frame, Vector
 from sonolock.core.observation import Observation, SeedReport, SeedWarning, State
+from sonolock.core.state import check_point
 from sonolock.landmark.bound import error_bound_mm
 from sonolock.landmark.engine import Engine, Work, together
 from sonolock.landmark.follower import Follower
@@ -27,15 +28,7 @@ class LandmarkTracker:
 
     def seed(self, name: str, frame: Frame, position_px: Vector) -> Work[SeedReport]:
         """Start following a point, or start again under an existing name, and judge the choice."""
-        geometry = frame.geometry
-        if geometry.ndim != 2 or len(position_px) != 2:
-            raise InvalidInputError("a landmark is an x,y point on a 2D frame")
-        if not geometry.contains(position_px):
-            width, height = geometry.size_px
-            raise InvalidInputError(
-                f"landmark {name!r} at {position_px[0]:g},{position_px[1]:g} is outside the "
-                f"{width}x{height} image; x is the column and y the row, from 0"
-            )
+        check_point(name, position_px, frame.geometry)
         position = to_point(frame, position_px)
         prominence, is_near_edge = surroundings(frame, position)
         if prominence < _BLANK_PROMINENCE:

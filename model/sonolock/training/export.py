@@ -72,7 +72,16 @@ def export(architecture: Architecture) -> dict[str, onnx.ModelProto]:
         )
         assert program is not None
         graphs[half] = _without_weights(program.model_proto, step.state_dict())
+        _infer_batch(graphs[half].graph)
     return graphs
+
+
+def _infer_batch(graph: onnx.GraphProto) -> None:
+    """Reshape to -1 instead of reading the batch's size, which CUDA would leave to the CPU."""
+    inferred = onnx.helper.make_tensor("inferred", onnx.TensorProto.INT64, [1], [-1])
+    for node in graph.node:
+        if node.op_type == "Shape":
+            node.CopyFrom(onnx.helper.make_node("Constant", [], node.output, value=inferred))
 
 
 def _without_weights(model: onnx.ModelProto, weights: dict[str, Tensor]) -> onnx.ModelProto:
