@@ -38,6 +38,14 @@ def test_hardships_do_not_move_the_lock(engine, hardship):
     assert outcome.errors_mm[outcome.tracking].max() < 1.5
 
 
+@pytest.mark.parametrize("seed", [41, 43, 44])
+def test_a_cough_does_not_hand_the_lock_to_a_lookalike(engine, seed):
+    hardships = {"lookalikes": 1, "rib_db": 6.0, "clutter_db": -12.0, "coughs_s": (3, 10, 17)}
+    outcome = follow(engine, small_phantom(seed=seed, size_px=(224, 192), **hardships).play(18))
+    assert outcome.tracking.mean() > 0.9
+    assert outcome.errors_mm[outcome.tracking].max() < 3
+
+
 def test_a_change_of_gain_does_not_move_the_lock(engine):
     shots = list(small_phantom(seed=12).play(4))
     turned = [*shots[:30], *(with_pixels(s, 0.55 * s.frame.pixels + 60) for s in shots[30:])]

@@ -5,11 +5,11 @@ import math
 from sonolock.core.observation import State
 from sonolock.landmark.engine import Work
 from sonolock.landmark.history import CONTINUOUS_S, History
-from sonolock.landmark.identity import choose
+from sonolock.landmark.identity import choose, usurper
 from sonolock.landmark.patches import Point
 from sonolock.landmark.presets import Policy
 from sonolock.landmark.readings import Reading
-from sonolock.landmark.search import FAR_TILES, NEAR_TILES, SAME_MM, Searcher
+from sonolock.landmark.search import FAR_TILES, NEAR_TILES, Searcher
 
 Finding = tuple[Reading | None, State]
 
@@ -37,28 +37,27 @@ class Finder:
         if gap_s > _SPARSE_S:
             return (yield from self._survey(searcher, [], history.home, NEAR_TILES + FAR_TILES))
         is_fresh = history.unseen_s(time_s) <= CONTINUOUS_S
-        if is_fresh or was_tracking:
-            expected = history.expected(time_s)
-            glimpses = yield from searcher.at([expected])
-            is_centred = glimpses[0].eccentricity_mm < _CENTRED_MM
-            if is_centred and self._follows_on(glimpses[0], is_fresh, was_tracking):
-                return (yield from self._audit(searcher, glimpses[0]))
-        else:
-            expected = history.home
-            glimpses = yield from searcher.at(self._patrol())
+        expected = history.expected(time_s) if is_fresh or was_tracking else history.home
+        glimpses = yield from searcher.at(
+            [expected] if is_fresh or was_tracking else self._patrol()
+        )
+        # After even one missed frame, a cough may have put a look-alike in the landmark's place.
+        is_centred = was_tracking and glimpses[0].eccentricity_mm < _CENTRED_MM
+        if is_centred and self._follows_on(glimpses[0], is_fresh):
+            return (yield from self._audit(searcher, glimpses[0]))
         found = yield from searcher.confirm(glimpses, 0.8 * policy.holding_score, most=1)
         is_next = is_fresh and any(abs(one.position - expected) < _STRIDE_MM for one in found)
-        if found and self._follows_on(found[0], is_next, was_tracking):
+        if was_tracking and found and self._follows_on(found[0], is_next):
             return found[0], State.TRACKING
         is_promising = any(one.score >= policy.tracking_score for one in found)
         is_due = abs(time_s - self._surveyed_at_s) >= _SURVEY_GAP_S
-        if gap_s > CONTINUOUS_S or (is_promising and is_due):
-            reading, state = yield from self._survey(searcher, found, expected, NEAR_TILES)
-            is_wild = reading and abs(reading.position - expected) > _WILD_MM
-            return reading, State.LOST if state is State.UNCERTAIN and is_wild else state
-        return (found[0], State.UNCERTAIN) if is_next else (None, State.LOST)
+        if not (was_tracking or is_next or gap_s > CONTINUOUS_S or (is_promising and is_due)):
+            return None, State.LOST
+        reading, state = yield from self._survey(searcher, found, expected, NEAR_TILES)
+        is_wild = reading and abs(reading.position - expected) > _WILD_MM
+        return reading, State.LOST if state is State.UNCERTAIN and is_wild else state
 
-    def _follows_on(self, reading: Reading, is_next: bool, was_tracking: bool) -> bool:
+    def _follows_on(self, reading: Reading, is_next: bool) -> bool:
         """Whether a reading can be taken without comparing it with everything round about."""
         if reading.score < self._history.score - _SUDDEN_FALL or reading.presence < _LEAST_PRESENCE:
             return False
@@ -66,25 +65,20 @@ class Finder:
             return (
                 reading.score >= self._policy.holding_score or reading.presence >= _CLEAR_PRESENCE
             )
-        return was_tracking and reading.score >= self._unmistakable_score()
+        return reading.score >= self._record() + _SUDDEN_FALL
 
-    def _unmistakable_score(self) -> float:
-        scores = (self._policy.tracking_score, *(one.score for one in self._history.lookalikes))
-        return max(scores) + _SUDDEN_FALL
+    def _record(self) -> float:
+        """Return the highest score that something other than the landmark is known to reach."""
+        return max([self._policy.tracking_score, *(one.score for one in self._history.lookalikes)])
 
     def _audit(self, searcher: Searcher, reading: Reading) -> Work[Finding]:
         """Now and then, check that a lock unlike the first frame is not on the wrong structure."""
-        time_s, policy = searcher.frame.captured_at_s, self._policy
+        time_s, history = searcher.frame.captured_at_s, self._history
         is_due = abs(time_s - self._surveyed_at_s) >= _AUDIT_GAP_S
-        if is_due and reading.anchor_score < policy.tracking_score:
+        if is_due and reading.anchor_score < self._record():
             self._surveyed_at_s = time_s
-            least_score = self._unmistakable_score()
-            for other in (yield from searcher.survey(self._history.home, policy.holding_score)):
-                if (
-                    other.anchor_score >= least_score
-                    and abs(other.position - reading.position) > SAME_MM
-                ):
-                    return other, State.TRACKING
+            found = yield from searcher.survey(history.home, self._policy.holding_score)
+            reading = usurper(reading, found, history, self._record()) or reading
         return reading, State.TRACKING
 
     def _patrol(self) -> list[Point]:

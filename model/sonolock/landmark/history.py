@@ -23,13 +23,16 @@ class History:
         self.position = self.home = position  # the latest, and the middle of its range
         self.seen_at_s, self.score = time_s, 1.0
         self.lookalikes: list[Lookalike] = []
+        self.has_path = False  # as opposed to scattered sightings, seconds apart
         self._velocity_mm_s = 0j
         self._path = {position}
 
     def add(self, position: Point, score: float, time_s: float) -> None:
         gap_s = time_s - self.seen_at_s
         velocity_mm_s = (self._velocity_mm_s + (position - self.position) / max(gap_s, 0.02)) / 2
-        self._velocity_mm_s = velocity_mm_s if 0 < gap_s <= CONTINUOUS_S else 0j
+        is_unbroken = 0 < gap_s <= CONTINUOUS_S
+        self._velocity_mm_s = velocity_mm_s if is_unbroken else 0j
+        self.has_path |= is_unbroken
         self.home += (position - self.home) * min(abs(gap_s) / _HOME_S, 0.2)
         cell = position / _PATH_MM
         self._path.add(_PATH_MM * complex(round(cell.real), round(cell.imag)))

@@ -10,6 +10,8 @@ from sonolock.landmark.search import SAME_MM
 CLEAR_LEAD = 0.05
 _MOVE_COST_PER_MM = 0.003
 _JUMP_COST_PER_MM = 0.012  # added while the last sighting is fresh
+_COUGH_MM = 14.0
+_USURPING_LEAD = 0.15
 _STRANGENESS = 0.1
 _SUPPORT = 0.15  # the merit of having every known look-alike where it belongs
 
@@ -20,29 +22,43 @@ def choose(
     """Prefer high scores, small moves, known places, and the known look-alikes round about."""
     freshness = math.exp(-history.unseen_s(time_s) / CONTINUOUS_S)
     cost_per_mm = _MOVE_COST_PER_MM + _JUMP_COST_PER_MM * freshness
+    looks = [reading.score + _SUPPORT * _support(reading, found, history) for reading in found]
     merits = [
-        reading.score
-        - cost_per_mm * abs(reading.position - expected)
-        - _strangeness(reading, history)
-        + _SUPPORT * _support(reading, found, history)
-        for reading in found
+        look - cost_per_mm * abs(reading.position - expected) - _strangeness(reading, history)
+        for look, reading in zip(looks, found, strict=True)
     ]
-    merit = max(merits)
-    best = found[merits.index(merit)]
-    move = best.position - expected
+    index = merits.index(max(merits))
+    best, move = found[index], found[index].position - expected
+    # A cough upsets every expectation of place, so certainty needs a lead in looks alone too.
+    leads = all(
+        marks[index] > other + CLEAR_LEAD
+        for marks in (looks, merits)
+        for other in marks[:index] + marks[index + 1 :]
+    )
     # With the landmark hidden a look-alike would lead, so beat any that could be at this place.
-    rivals = [
-        *sorted(merits)[:-1],
-        *(one.score for one in history.lookalikes if abs(move - one.offset) < abs(move) + SAME_MM),
-    ]
-    leads = merit > max(rivals, default=-math.inf) + CLEAR_LEAD
-    return best, leads and best.score - _strangeness(best, history) >= least_score
+    beats_record = all(
+        looks[index] > one.score + CLEAR_LEAD
+        for one in history.lookalikes
+        if abs(move - one.offset) < max(abs(move) + SAME_MM, _COUGH_MM)
+    )
+    return best, leads and beats_record and best.score - _strangeness(best, history) >= least_score
+
+
+def usurper(held: Reading, found: list[Reading], history: History, record: float) -> Reading | None:
+    """Return a structure that is far more like the first frame than the one being followed."""
+
+    def look(reading: Reading) -> float:
+        return reading.anchor_score + _SUPPORT * _support(reading, found, history)
+
+    best = max([held, *found], key=look)
+    is_other = abs(best.position - held.position) > SAME_MM
+    return best if is_other and look(best) > max(look(held), record) + _USURPING_LEAD else None
 
 
 def _strangeness(reading: Reading, history: History) -> float:
     """Return the extra score needed off the beaten path: breathing keeps to one."""
     beyond = history.off_path_mm(reading.position) / SAME_MM - 1
-    return _STRANGENESS * min(max(beyond / 2, 0), 1)
+    return (_STRANGENESS if history.has_path else _STRANGENESS / 3) * min(max(beyond / 2, 0), 1)
 
 
 def _support(reading: Reading, found: list[Reading], history: History) -> float:

@@ -103,7 +103,9 @@ class Phantom:
         )
         x_px, y_px = [m / settings.spacing_mm for m in self._source_mm(x_mm, y_mm[:, None], pose)]
         tissue_db, scatter = (
-            np.asarray(cv2.remap(layer, x_px, y_px, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT), np.float32)
+            np.asarray(
+                cv2.remap(layer, x_px, y_px, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT), np.float32
+            )
             for layer in (self._tissue_db(pose.depth_mm), self._scatter.at(pose.depth_mm))
         )
         pixels = self._scanner.image(
