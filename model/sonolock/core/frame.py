@@ -63,7 +63,7 @@ class Geometry:
     @cached_property
     def axes_mm(self) -> Floats:
         """A matrix whose columns are one pixel's step along each image axis."""
-        return np.reshape(self.direction, (self.ndim, self.ndim)) * np.array(self.spacing_mm)
+        return np.array(self.direction, np.float64).reshape(self.ndim, -1) * self.spacing_mm
 
     def to_mm(self, points_px: ArrayLike) -> Floats:
         """Convert points (..., ndim) from pixels to the image's physical frame."""

@@ -5,7 +5,7 @@ import math
 from sonolock.core.observation import State
 from sonolock.landmark.engine import Work
 from sonolock.landmark.history import CONTINUOUS_S, History
-from sonolock.landmark.identity import choose, usurper
+from sonolock.landmark.identity import choose, strangeness, usurper
 from sonolock.landmark.patches import Point
 from sonolock.landmark.presets import Policy
 from sonolock.landmark.readings import Reading
@@ -95,8 +95,13 @@ class Finder:
         found = yield from searcher.survey(self._history.home, policy.holding_score, tiles, known)
         if not found:
             return None, State.LOST
-        best, is_sure = choose(found, self._history, expected, time_s, policy.tracking_score)
-        return best, grade(best, policy, is_sure)
+        best, leads = choose(found, self._history, expected, time_s)
+        is_fresh = self._history.unseen_s(time_s) <= CONTINUOUS_S
+        is_next = is_fresh and abs(best.position - expected) < _STRIDE_MM
+        if leads and is_next and self._follows_on(best, is_next):
+            return best, State.TRACKING
+        is_strong = best.score - strangeness(best, self._history) >= policy.tracking_score
+        return best, grade(best, policy, leads and is_strong)
 
 
 def grade(reading: Reading, policy: Policy, is_sure: bool) -> State:

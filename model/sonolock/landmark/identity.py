@@ -17,14 +17,14 @@ _SUPPORT = 0.15  # the merit of having every known look-alike where it belongs
 
 
 def choose(
-    found: list[Reading], history: History, expected: Point, time_s: float, least_score: float
+    found: list[Reading], history: History, expected: Point, time_s: float
 ) -> tuple[Reading, bool]:
     """Prefer high scores, small moves, known places, and the known look-alikes round about."""
     freshness = math.exp(-history.unseen_s(time_s) / CONTINUOUS_S)
     cost_per_mm = _MOVE_COST_PER_MM + _JUMP_COST_PER_MM * freshness
     looks = [reading.score + _SUPPORT * _support(reading, found, history) for reading in found]
     merits = [
-        look - cost_per_mm * abs(reading.position - expected) - _strangeness(reading, history)
+        look - cost_per_mm * abs(reading.position - expected) - strangeness(reading, history)
         for look, reading in zip(looks, found, strict=True)
     ]
     index = merits.index(max(merits))
@@ -41,7 +41,7 @@ def choose(
         for one in history.lookalikes
         if abs(move - one.offset) < max(abs(move) + SAME_MM, _COUGH_MM)
     )
-    return best, leads and beats_record and best.score - _strangeness(best, history) >= least_score
+    return best, leads and beats_record
 
 
 def usurper(held: Reading, found: list[Reading], history: History, record: float) -> Reading | None:
@@ -55,7 +55,7 @@ def usurper(held: Reading, found: list[Reading], history: History, record: float
     return best if is_other and look(best) > max(look(held), record) + _USURPING_LEAD else None
 
 
-def _strangeness(reading: Reading, history: History) -> float:
+def strangeness(reading: Reading, history: History) -> float:
     """Return the extra score needed off the beaten path: breathing keeps to one."""
     beyond = history.off_path_mm(reading.position) / SAME_MM - 1
     return (_STRANGENESS if history.has_path else _STRANGENESS / 3) * min(max(beyond / 2, 0), 1)
