@@ -1,7 +1,11 @@
+import signal
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# A background shell job ignores Ctrl-C, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
