@@ -5,7 +5,7 @@ import math
 from sonolock.core.observation import State
 from sonolock.landmark.engine import Work
 from sonolock.landmark.history import CONTINUOUS_S, History
-from sonolock.landmark.identity import choose, strangeness, usurper
+from sonolock.landmark.identity import choose, is_alone, strangeness, usurper
 from sonolock.landmark.patches import Point
 from sonolock.landmark.presets import Policy
 from sonolock.landmark.readings import Reading
@@ -93,10 +93,14 @@ class Finder:
         policy, time_s = self._policy, searcher.frame.captured_at_s
         self._surveyed_at_s = time_s
         found = yield from searcher.survey(self._history.home, policy.holding_score, tiles, known)
+        is_fresh = self._history.unseen_s(time_s) <= CONTINUOUS_S
+        for one in known:
+            is_next = is_fresh and abs(one.position - expected) < _STRIDE_MM
+            if is_next and self._follows_on(one, is_next) and is_alone(one, found, self._history):
+                return one, State.TRACKING
         if not found:
             return None, State.LOST
         best, leads = choose(found, self._history, expected, time_s)
-        is_fresh = self._history.unseen_s(time_s) <= CONTINUOUS_S
         is_next = is_fresh and abs(best.position - expected) < _STRIDE_MM
         if leads and is_next and self._follows_on(best, is_next):
             return best, State.TRACKING

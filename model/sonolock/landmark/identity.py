@@ -11,6 +11,7 @@ CLEAR_LEAD = 0.05
 _MOVE_COST_PER_MM = 0.003
 _JUMP_COST_PER_MM = 0.012  # added while the last sighting is fresh
 _COUGH_MM = 14.0
+_LINGERING_S, _LEAPING_LOOK = 1.5, 0.7
 _USURPING_LEAD = 0.15
 _STRANGENESS = 0.1
 _SUPPORT = 0.15  # the merit of having every known look-alike where it belongs
@@ -41,7 +42,20 @@ def choose(
         for one in history.lookalikes
         if abs(move - one.offset) < max(abs(move) + SAME_MM, _COUGH_MM)
     )
-    return best, leads and beats_record
+    # A landmark that has just faded is more likely still there than a whole cough away.
+    is_leap = (
+        history.unseen_s(time_s) < _LINGERING_S
+        and abs(best.position - history.position) > _COUGH_MM
+    )
+    return best, leads and beats_record and not (is_leap and looks[index] < _LEAPING_LOOK)
+
+
+def is_alone(reading: Reading, found: list[Reading], history: History) -> bool:
+    """Whether nothing is near enough to have changed places with a structure in a cough."""
+    distances_mm = [abs(other.position - reading.position) for other in found]
+    return not history.lookalikes and not any(
+        SAME_MM < mm < _COUGH_MM + SAME_MM for mm in distances_mm
+    )
 
 
 def usurper(held: Reading, found: list[Reading], history: History, record: float) -> Reading | None:
