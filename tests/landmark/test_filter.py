@@ -83,9 +83,9 @@ def test_the_papers_normalisation_is_torchs_lrn():
 
 
 def test_apce_is_high_for_one_peak_and_halves_for_two():
-    one, two = torch.zeros(2, 1, 400)
-    one[0, 7] = two[0, 7] = two[0, 90] = 1
-    noise = torch.rand(1, 400, generator=torch.Generator().manual_seed(0))
+    one, two = torch.zeros(2, 1, 1, 400)
+    one[..., 7] = two[..., 7] = two[..., 90] = 1
+    noise = torch.rand(1, 1, 400, generator=torch.Generator().manual_seed(0))
     assert (apce(one).item(), apce(two).item()) == pytest.approx((400, 200), rel=1e-4)
     assert apce(noise) < 5
 

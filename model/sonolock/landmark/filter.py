@@ -47,8 +47,9 @@ class CorrelationFilter(nn.Module):
         along_y = _rotations(-y_rates[:, None] * axis_mm).permute(0, 2, 3, 1).reshape(-1, 2 * size)
         search = _tukey(axis_mm / span_mm, architecture.search_taper)
         edge = _tukey(axis_mm / span_mm, 0.2)
-        odd_part = torch.zeros(architecture.heads, 1 + len(_CONTEXT_SHIFTS), 2, 1, 1)
-        odd_part[0, 0, 1] = 1
+        odd_part = torch.zeros(architecture.heads, 1 + len(_CONTEXT_SHIFTS), 1, 2, 1)
+        odd_part[0, 0, 0, 1] = 1
+        signs = torch.tensor([[1.0, 0, 0, 1], [0, 1, -1, 0]])  # of a conjugate product's four terms
         constants = {
             "axis_mm": axis_mm,
             "radii_mm": torch.tensor(architecture.window_radii_mm),
@@ -63,7 +64,7 @@ class CorrelationFilter(nn.Module):
             "copies": 1.0 + (rates[0] > 0),  # stands in for the implied bins
             "odd_part": odd_part,
             "shifts_mm": torch.tensor([(0, 0), *_CONTEXT_SHIFTS]) * span_mm / 3,
-            "product_signs": torch.tensor([[1.0, 0, 0, 1], [0, 1, -1, 0]]),
+            "product_signs": signs.repeat(1, architecture.template_shape[1]),
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant.contiguous(), persistent=False)
@@ -73,8 +74,9 @@ class CorrelationFilter(nn.Module):
         self.log_ridges = nn.Parameter(torch.full((architecture.heads,), architecture.ridge).log())
 
     def spectra(self, features: Tensor) -> Tensor:
-        """Transform search features (n, head, channel, y, x) to (n, head, 2, channel, bin)."""
-        return self._transform(features, self.search_x, self.search_y)
+        """Transform search features (n, head, channel, y, x) to (n, head, channel, 2, bin)."""
+        spectra = self._transform(features, self.search_x, self.search_y)
+        return spectra.reshape(-1, self.architecture.heads, *self.architecture.filter_shape[2:])
 
     def fit(self, features: Tensor, centres_mm: Tensor, symmetry: Tensor | None = None) -> Tensor:
         """Solve Eq. 2 for a landmark at `centres_mm` (n or 1, 2) in each template.
@@ -85,14 +87,13 @@ class CorrelationFilter(nn.Module):
         With a `symmetry` (n) of 1 the first head keeps only the part of the template that a half
         turn leaves alone. For a round vessel the rest is speckle, which would bias every frame.
         """
-        heads, channels, size, _ = self.architecture.template_shape
+        heads = self.architecture.heads
         shape = self.architecture.filter_shape[2:]
         offsets_mm = self.axis_mm - (centres_mm[:, None] + self.shifts_mm)[:, None, :, :, None]
-        phases = (offsets_mm / self.radii_mm[:, None, None, None]).clamp(-1, 1)
-        profiles = (0.5 + 0.5 * torch.cos(math.pi * phases)) * self.edge[:, None]
+        inward = (1 - offsets_mm.abs() / self.radii_mm[:, None, None, None]).relu()
+        profiles = (0.5 - 0.5 * torch.cos(math.pi * inward)) * self.edge[:, None]
         windows = profiles[:, :, :, 1, None, :, None] * profiles[:, :, :, 0, None, None, :]
-        windowed = (features[:, :, None] * windows).reshape(-1, heads, channels, size, size)
-        patches = self._transform(windowed, self.along_x, self.along_y)
+        patches = self._transform(features[:, :, None] * windows, self.along_x, self.along_y)
         patches = patches.reshape(-1, heads, len(self.shifts_mm), *shape)
         if symmetry is not None:
             patches = patches * (1 - symmetry.reshape(-1, 1, 1, 1, 1, 1) * self.odd_part)
@@ -107,12 +108,12 @@ class CorrelationFilter(nn.Module):
     def correlate(self, filters: Tensor, spectra: Tensor) -> Tensor:
         """Eq. 3 before its inverse transform.
 
-        Takes filters (n, head, k, 2, channel, bin), and returns (n, head * k, 2 * y bin, x bin).
+        Takes filters (n, head, k, channel, 2, bin), and returns (n, head * k, 2 * y bin, x bin).
         """
-        band, maps = self.architecture.band, filters.shape[1] * filters.shape[2]
-        products = (filters[:, :, :, :, None] * spectra[:, :, None, None]).sum(5)
-        combined = self.product_signs @ products.reshape(-1, 4, filters.shape[-1])
-        return combined.reshape(-1, maps, 2 * (2 * band + 1), band + 1)
+        heads, k, channels, _, bins = filters.shape[1:]
+        products = filters[..., None, :] * spectra.reshape(-1, heads, 1, channels, 1, 2, bins)
+        summed = self.product_signs @ products.reshape(-1, 4 * channels, bins)
+        return summed.reshape(-1, heads * k, 2 * len(self.y_rates), len(self.x_rates))
 
     def inverses(self, x_mm: Tensor, y_mm: Tensor) -> tuple[Tensor, Tensor]:
         """Return the matrices with which `responses` evaluates the shifts x by y, each (n, m)."""
@@ -129,9 +130,8 @@ class CorrelationFilter(nn.Module):
         return rows.reshape(-1, rows.shape[1], rows.shape[2] // 2, 2 * rows.shape[3]) @ inverse_x
 
     def _transform(self, features: Tensor, along_x: Tensor, along_y: Tensor) -> Tensor:
-        heads, channels, size, _ = self.architecture.template_shape
-        rows = (features.reshape(-1, size) @ along_x).reshape(-1, 2 * size, len(self.x_rates))
-        return (along_y @ rows).reshape(-1, heads, channels, 2, len(self.copies)).transpose(2, 3)
+        """Take maps (..., y, x) to (map, 2 * y bin, x bin)."""
+        return along_y @ (features @ along_x).reshape(-1, along_y.shape[1], len(self.x_rates))
 
 
 def row_sums(rows: Tensor) -> Tensor:

@@ -72,9 +72,9 @@ class Architecture:
 
     @property
     def filter_shape(self) -> tuple[int, ...]:
-        """A landmark's filters: head, anchor or adaptive, real or imaginary, channel, bin."""
+        """A landmark's filters: head, anchor or adaptive, channel, real or imaginary, bin."""
         bins = (2 * self.band + 1) * (self.band + 1)
-        return self.heads, 2, 2, self.layers[-1].channels // self.heads, bins
+        return self.heads, 2, self.layers[-1].channels // self.heads, 2, bins
 
     @property
     def template_shape(self) -> tuple[int, ...]:

@@ -1,16 +1,20 @@
 """What one search of one patch found."""
 
+from operator import mul
 from typing import NamedTuple
 
 from sonolock.landmark.patches import Point
 from sonolock.landmark.presets import Architecture
 
-_HEADER = 12  # peak x and y, rival x and y, the rival's score, APCE, the placing response's terms
-_TERMS = 6  # then for each head's anchor and adaptive response: value, slopes and bends at the peak
+# A row starts with the cells of the peak and its rival, their heights, and APCE. Then come the
+# placing response, the score, and each head's anchor and adaptive response.
+_HEADER = 5
+_TERMS = 6  # of each of those: the value, slopes and bends at the peak
+_PLACING, _SCORE, _ANCHOR, _ADAPTIVE = range(_HEADER, _HEADER + 4 * _TERMS, _TERMS)
 
 
 def reading_width(architecture: Architecture) -> int:
-    return _HEADER + 2 * architecture.heads * _TERMS
+    return _ANCHOR + 2 * architecture.heads * _TERMS
 
 
 class Reading(NamedTuple):
@@ -41,39 +45,35 @@ def to_reading(
     row: list[float], centre: Point, scale: float, architecture: Architecture
 ) -> Reading:
     """Interpret a row of `Step.locate` for a patch magnified by `scale`."""
-    share = architecture.anchor_share
-    anchor, adaptive = row[_HEADER : _HEADER + _TERMS], row[_HEADER + _TERMS : _HEADER + 2 * _TERMS]
-    placing = row[_HEADER - _TERMS : _HEADER]
-    anchor_score = adaptive_score = 0.0
-    for head, head_share in enumerate(architecture.head_shares):
-        anchor_score += head_share * row[_HEADER + 2 * head * _TERMS]
-        adaptive_score += head_share * row[_HEADER + (2 * head + 1) * _TERMS]
-    step = _to_summit(placing, architecture.cell_mm)
-    core_step = _to_summit(anchor, 2.0)
-    _, _, _, xx, xy, yy = placing
-    cell = centre + scale * complex(row[0], row[1])
+    reach, cell_mm = architecture.reach_cells, architecture.cell_mm
+    y, x = divmod(row[0], 2 * reach + 1)
+    cell = centre + scale * cell_mm * complex(x - reach, y - reach)
+    y, x = divmod(row[1], 2 * reach + 1)
+    rival = centre + scale * cell_mm * complex(x - reach, y - reach)
+    core_step = _to_summit(row, _ANCHOR, 2.0)
+    xx, xy, yy = row[_SCORE - 3 : _SCORE]
     return Reading(
-        cell + scale * step,
+        cell + scale * _to_summit(row, _PLACING, cell_mm),
         cell,
         cell + scale * core_step,
-        cell + scale * _to_summit(row[-_TERMS:], 1.0),
+        cell + scale * _to_summit(row, len(row) - _TERMS, 1.0),
         centre,
-        share * anchor_score + (1 - share) * adaptive_score,
-        anchor_score,
-        anchor[0],
-        max(anchor[0], adaptive[0]),
+        row[_SCORE],
+        sum(map(mul, architecture.head_shares, row[_ANCHOR :: 2 * _TERMS])),
+        row[_ANCHOR],
+        max(row[_ANCHOR], row[_ADAPTIVE]),
         -(xx + yy) / 2 - abs(complex((xx - yy) / 2, xy)),
-        abs(core_step - _to_summit(adaptive, 2.0)),
-        abs(_to_summit(row[-2 * _TERMS : -_TERMS], 2.0) - core_step),
-        centre + scale * complex(row[2], row[3]),
+        abs(core_step - _to_summit(row, _ADAPTIVE, 2.0)),
+        abs(_to_summit(row, len(row) - 2 * _TERMS, 2.0) - core_step),
+        rival,
+        row[3],
         row[4],
-        row[5],
     )
 
 
-def _to_summit(shape: list[float], limit_mm: float) -> Point:
+def _to_summit(row: list[float], start: int, limit_mm: float) -> Point:
     """One Newton step, or the longest allowed step uphill where the surface is no summit."""
-    _, x, y, xx, xy, yy = shape
+    _, x, y, xx, xy, yy = row[start : start + _TERMS]
     determinant = xx * yy - xy * xy
     if determinant <= 1e-12 or xx >= 0:
         return limit_mm * complex(x, y) / (abs(complex(x, y)) + 1e-12)

@@ -4,10 +4,12 @@ They are pure functions of patches and state. Training calls their parts, the ex
 and a CUDA graph captures them. Runtimes only hold buffers.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 
-from sonolock.landmark.filter import CorrelationFilter, row_sums
+from sonolock.landmark.filter import CorrelationFilter
 from sonolock.landmark.network import Network
 from sonolock.landmark.presets import Architecture
 
@@ -18,15 +20,21 @@ _TYPICAL_SCORE = 0.6
 
 
 class Step(nn.Module):
-    """Holds every learned value of a preset."""
+    """Holds every learned value of a preset.
+
+    Every operation is a node of the graph, and most cost more to launch than to compute. So
+    constants carry as much of the arithmetic as they can.
+    """
 
     inverse_x: Tensor
     inverse_y: Tensor
     cells_mm: Tensor
     shares: Tensor
-    placing_shares: Tensor
+    mixes: Tensor
     cautions: Tensor
     border: Tensor
+    zones: Tensor
+    zone_terms: Tensor
     ring: Tensor
     taylor: Tensor
     origin_mm: Tensor
@@ -39,22 +47,29 @@ class Step(nn.Module):
         self.gate_offsets = nn.Parameter(torch.zeros(architecture.heads, 1))
         self.gate_slopes = nn.Parameter(6 * torch.eye(architecture.heads))
         reach, anchor = architecture.reach_cells, architecture.anchor_share
-        axis_mm = torch.arange(-reach, reach + 1) * architecture.cell_mm
-        inverse_x, inverse_y = self.filter.inverses(axis_mm[None], axis_mm[None])
-        cells_mm = torch.cartesian_prod(axis_mm, axis_mm).flip(1).T
-        filter_shares = torch.tensor([[anchor, 1 - anchor]])
+        axis = torch.arange(-reach, reach + 1.0)
+        inverse_x, inverse_y = self.filter.inverses(*[axis[None] * architecture.cell_mm] * 2)
+        cells = torch.cartesian_prod(axis, axis).flip(1).T
+        border = (cells.abs() == reach).any(0)
+        shares = torch.kron(
+            torch.tensor([architecture.head_shares]), torch.tensor([[anchor, 1 - anchor]])
+        )
+        placing = torch.block_diag(
+            *(torch.tensor([share, 1 - share]) for share in architecture.placing_anchor_shares)
+        )
+        zones, zone_terms = _zones(cells, border, architecture.cell_mm)
         ring = torch.cartesian_prod(*[torch.arange(-1, 2)] * 2)
         constants = {
             "inverse_x": inverse_x[0, 0],
             "inverse_y": inverse_y[0, 0],
-            "cells_mm": cells_mm,
-            "shares": torch.kron(torch.tensor([architecture.head_shares]), filter_shares),
-            "placing_shares": torch.tensor(
-                [(share, 1 - share) for share in architecture.placing_anchor_shares]
-            ),
+            "cells_mm": cells * architecture.cell_mm,
+            "shares": shares,
+            "mixes": torch.cat([placing, shares.expand_as(placing)], 1).T,
             "cautions": torch.tensor(architecture.cautions)[:, None],
-            "border": _EXCLUDED * (cells_mm.abs() == axis_mm[-1]).any(0),
-            "ring": (ring[:, 0] * len(axis_mm) + ring[:, 1]).expand(2 * architecture.heads, -1),
+            "border": _EXCLUDED * border,
+            "zones": zones,
+            "zone_terms": zone_terms,
+            "ring": (ring[:, 0] * len(axis) + ring[:, 1]).expand(2 * architecture.heads, -1),
             "taylor": _taylor(architecture.cell_mm),
             "origin_mm": torch.zeros(1, 2),
         }
@@ -66,27 +81,23 @@ class Step(nn.Module):
         spectra = self.filter.spectra(self.network(patches))
         correlations = self.filter.correlate(filters, spectra)
         maps = self.filter.responses(correlations, self.inverse_x, self.inverse_y).flatten(2)
-        score = (self.shares @ maps)[:, 0] - self.border
-        anchors = maps.amax(2, keepdim=True)[:, ::2]
-        trust = (self.trust(anchors, self.cautions) * self.placing_shares).reshape(
-            -1, 1, maps.shape[1]
-        )
-        placing = (trust @ maps)[:, 0] - self.border
-        best = score.argmax(1)
-        offsets_mm = self.cells_mm - self._cells(best)[:, :, None]
-        apart_mm2 = (offsets_mm * offsets_mm).sum(1)
-        peak = (placing - _EXCLUDED * (apart_mm2 - _SAME_PEAK_MM**2).relu()).argmax(1)
-        others = score - _EXCLUDED * (_OTHER_PEAK_MM**2 - apart_mm2).relu()
-        shapes = maps.gather(2, peak[:, None, None] + self.ring) @ self.taylor
+        score = self.shares @ maps
+        best = (score - self.border).argmax(2).flatten()
+        # From here there are two rows: one places the peak, and the score's finds its rival.
+        trust = self.trust(maps.amax(2, keepdim=True)[:, ::2], self.cautions)
+        mixes = (self.mixes @ trust).reshape(-1, 2, maps.shape[1])
+        outside = (self.zones.index_select(0, best) @ self.zone_terms).relu()
+        allowed = mixes @ maps - outside
+        peaks = allowed.argmax(2, keepdim=True)
+        shapes = maps.gather(2, peaks[:, :1] + self.ring) @ self.taylor
         columns = (
-            self._cells(peak),
-            self._cells(others.argmax(1)),
-            others.amax(1, keepdim=True),
-            apce(score + self.border),
-            (trust @ shapes).flatten(1),
-            shapes.flatten(1),
+            peaks.float(),
+            allowed.amax(2, keepdim=True),
+            apce(score),
+            (mixes @ shapes).flatten(1)[..., None],
+            shapes.flatten(1)[..., None],
         )
-        return torch.cat(columns, 1)
+        return torch.cat(columns, 1).flatten(1)
 
     def trust(self, peaks: Tensor, cautions: Tensor | float = 0.0) -> Tensor:
         """Weigh the heads' responses for placing, from their anchors' heights (n, head, 1).
@@ -94,9 +105,8 @@ class Step(nn.Module):
         Speckle places a landmark more finely than its outline does, but only while the same
         slice of tissue is in view. The height of the wide head's response tells.
         """
-        return (self.gate_offsets - cautions + self.gate_slopes @ (peaks - _TYPICAL_SCORE)).softmax(
-            1
-        )
+        typical = _TYPICAL_SCORE * self.gate_slopes.sum(1, keepdim=True)
+        return (self.gate_offsets - cautions - typical + self.gate_slopes @ peaks).softmax(1)
 
     def learn(
         self, filters: Tensor, templates: Tensor, patches: Tensor, rates: Tensor
@@ -113,16 +123,30 @@ class Step(nn.Module):
         fitted = self.filter.fit(_blend(features, templates, fusion), self.origin_mm, rates[:, 3])
         return _blend(filters, fitted[:, :, None], rates[:, None, :2, None, None, None]), templates
 
-    def _cells(self, indices: Tensor) -> Tensor:
-        return self.cells_mm.T.index_select(0, indices)  # one node of a graph; [] makes seven
-
 
 def apce(responses: Tensor) -> Tensor:
-    """Eq. 6 for rows of responses. The paper prints max for min below the line."""
-    heights = responses - responses.amin(1, keepdim=True)
-    squares = heights * heights
-    mean = row_sums(squares)[:, None] / squares.shape[1]
-    return squares.amax(1, keepdim=True) / (mean + 1e-12)
+    """Eq. 6 for responses (n, 1, cell). The paper prints max for min below the line."""
+    heights = responses - responses.amin(2, keepdim=True)
+    highest = heights.amax(2, keepdim=True)
+    return highest * highest / (heights @ heights.mT / heights.shape[2] + 1e-12)
+
+
+def _zones(cells: Tensor, border: Tensor, cell_mm: float) -> tuple[Tensor, Tensor]:
+    """Factor the penalties on cells far from the best one, on cells near it, and on the border.
+
+    Row b of the first result, times the second, is positive where a peak and a rival may not be if
+    the best cell is b. A squared distance is |b|^2 - 2 b.c + |c|^2, and in whole cells it is exact.
+    """
+    squares, ones = cells.square().sum(0), torch.ones(len(border))
+    zones = [
+        torch.stack([side * (squares - limit), *(-2 * side * cells), side * ones, ones], 1)
+        for side, limit in (
+            (1, math.floor((_SAME_PEAK_MM / cell_mm) ** 2)),
+            (-1, math.ceil((_OTHER_PEAK_MM / cell_mm) ** 2)),
+        )
+    ]
+    terms = torch.stack([ones, *cells, squares, 5 * squares.max() * border])
+    return torch.stack(zones, 1), _EXCLUDED * terms
 
 
 def _blend(old: Tensor, new: Tensor, rate: Tensor) -> Tensor:

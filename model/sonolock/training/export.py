@@ -4,12 +4,16 @@ The graphs hold no weights. They name them as external data, which the runtime s
 """
 
 import onnx
+import onnx_ir as ir
 import torch
+from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 from torch import Tensor, nn
 
 from sonolock.landmark.presets import PRESETS, Architecture
 from sonolock.landmark.step import Step
 from sonolock.landmark.weights import SHIPPED
+
+_RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 
 
 class _Locate(nn.Module):
@@ -71,17 +75,35 @@ def export(architecture: Architecture) -> dict[str, onnx.ModelProto]:
             verbose=False,
         )
         assert program is not None
+        _merge_reshapes(program.model)
         graphs[half] = _without_weights(program.model_proto, step.state_dict())
-        _infer_batch(graphs[half].graph)
     return graphs
 
 
-def _infer_batch(graph: onnx.GraphProto) -> None:
-    """Reshape to -1 instead of reading the batch's size, which CUDA would leave to the CPU."""
-    inferred = onnx.helper.make_tensor("inferred", onnx.TensorProto.INT64, [1], [-1])
-    for node in graph.node:
-        if node.op_type == "Shape":
-            node.CopyFrom(onnx.helper.make_node("Constant", [], node.output, value=inferred))
+def _merge_reshapes(model: ir.Model) -> None:
+    """Make each run of reshapes one node, or none. Each costs a launch, though it moves no data.
+
+    The batch's size becomes -1, since CUDA would leave reading it to the CPU.
+    """
+    ShapeInferencePass()(model)
+    for node in list(model.graph):
+        source, result = next(iter(node.inputs), None), node.outputs[0]
+        if node.op_type not in _RESHAPES or source is None or result.shape is None:
+            continue
+        if (before := source.producer()) and before.op_type == "Reshape":
+            source = before.inputs[0] or source
+        if source.shape == result.shape:
+            result.replace_all_uses_with(source)
+            continue
+        sizes = [size if isinstance(size, int) else -1 for size in result.shape]
+        shape = ir.node("Constant", [], {"value": ir.tensor(sizes, ir.DataType.INT64)})
+        model.graph.insert_before(node, shape)
+        node.op_type = "Reshape"
+        node.attributes.clear()
+        node.resize_inputs(2)
+        node.replace_input_with(0, source)
+        node.replace_input_with(1, shape.outputs[0])
+    RemoveUnusedNodesPass()(model)
 
 
 def _without_weights(model: onnx.ModelProto, weights: dict[str, Tensor]) -> onnx.ModelProto:
