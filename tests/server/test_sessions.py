@@ -134,6 +134,11 @@ def test_a_snapshot_restores_on_another_server_disarmed_with_the_same_reference(
         assert after.epoch != before.epoch
         assert restored.track(image()).reasons == (Why.DISARMED,)
         turn_on(restored)
+        stale = restored.end().revision  # the next one takes its id, and makes the same edits
+        again = second.restore(session.snapshot(), session_id=session.id)
+        for revision in (after.revision, stale):
+            with pytest.raises(PreconditionError, match="revision"):
+                again.arm(revision)
         with pytest.raises(InvalidInputError, match="version"):
             second.restore(pb.Snapshot(version=2).SerializeToString())
         with pytest.raises(InvalidInputError, match="damaged"):

@@ -11,6 +11,7 @@ from sonolock.session.locator import Located
 
 Journal = Callable[[JournalEntry], None]
 DROPS_EVERY_S = 1.0  # under overload, drops are summed so that they do not flood the journal
+FIRST_REVISIONS = 1_000_000  # few enough digits for an operator to type
 _BLINDING = {
     HoldReason.SILENCE,
     HoldReason.TIME_WENT_BACK,
@@ -28,7 +29,8 @@ class Warden:
     ) -> None:
         self.settings, self.epoch = settings, epoch
         self.gate = Gate()
-        self.revision = 0
+        # A session that takes over another's id must not accept an Arm meant for that one.
+        self.revision = epoch % FIRST_REVISIONS
         self.jump_mm = 0.0
         self.standing: Set[HoldReason] = set()  # what is wrong with the set-up, whatever the frame
         self._live = settings.purpose is Purpose.LIVE
@@ -38,7 +40,7 @@ class Warden:
         self._sequence = self._dropped = self._drops_noted = 0
         self._drops_noted_at_s = -math.inf
         self._noted = self.gate.reasons
-        self._told = self.gate.reasons, 0
+        self._told = self.gate.reasons, self.revision
 
     @property
     def deadline_s(self) -> float:
