@@ -46,7 +46,7 @@ class Finder:
         if is_centred and self._follows_on(glimpses[0], is_fresh):
             return (yield from self._audit(searcher, glimpses[0]))
         found = yield from searcher.confirm(glimpses, 0.8 * policy.holding_score, most=1)
-        is_next = is_fresh and any(abs(one.position - expected) < _STRIDE_MM for one in found)
+        is_next = any(self._is_next(one, time_s) for one in found)
         if was_tracking and found and self._follows_on(found[0], is_next):
             return found[0], State.TRACKING
         is_promising = any(one.score >= policy.tracking_score for one in found)
@@ -66,6 +66,15 @@ class Finder:
                 reading.score >= self._policy.holding_score or reading.presence >= _CLEAR_PRESENCE
             )
         return reading.score >= self._record() + _SUDDEN_FALL
+
+    def _is_next(self, reading: Reading, time_s: float) -> bool:
+        """Whether a reading is the next step of an unbroken path."""
+        history = self._history
+        is_fresh = history.unseen_s(time_s) <= CONTINUOUS_S
+        return is_fresh and abs(reading.position - history.expected(time_s)) < _STRIDE_MM
+
+    def _resumes(self, reading: Reading, time_s: float) -> bool:
+        return self._is_next(reading, time_s) and self._follows_on(reading, is_next=True)
 
     def _record(self) -> float:
         """Return the highest score that something other than the landmark is known to reach."""
@@ -93,16 +102,13 @@ class Finder:
         policy, time_s = self._policy, searcher.frame.captured_at_s
         self._surveyed_at_s = time_s
         found = yield from searcher.survey(self._history.home, policy.holding_score, tiles, known)
-        is_fresh = self._history.unseen_s(time_s) <= CONTINUOUS_S
         for one in known:
-            is_next = is_fresh and abs(one.position - expected) < _STRIDE_MM
-            if is_next and self._follows_on(one, is_next) and is_alone(one, found, self._history):
+            if self._resumes(one, time_s) and is_alone(one, found, self._history):
                 return one, State.TRACKING
         if not found:
             return None, State.LOST
         best, leads = choose(found, self._history, expected, time_s)
-        is_next = is_fresh and abs(best.position - expected) < _STRIDE_MM
-        if leads and is_next and self._follows_on(best, is_next):
+        if leads and self._resumes(best, time_s):
             return best, State.TRACKING
         is_strong = best.score - strangeness(best, self._history) >= policy.tracking_score
         return best, grade(best, policy, leads and is_strong)
