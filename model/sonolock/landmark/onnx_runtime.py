@@ -72,12 +72,13 @@ class OnnxRuntime:
         options.intra_op_num_threads = 1  # patches are too small to share between threads
         options.log_severity_level = 3
         options.add_external_initializers(weights, [self._weights[name] for name in weights])
-        provider = _PROVIDERS[self.device]
+        provider, settings = _PROVIDERS[self.device], {}
         try:
             if self.device == "cuda":
                 options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+                settings["use_tf32"] = "0"  # it would move tracks away from the CPU's
             session = ort.InferenceSession(
-                SHIPPED / file_name, options, [provider], enable_fallback=False
+                SHIPPED / file_name, options, [provider], [settings], enable_fallback=False
             )
         except Exception as error:  # its errors share no narrower base
             raise DeviceError(f"ONNX Runtime cannot run on {self.device}: {error}") from error
