@@ -14,8 +14,10 @@ from sonolock.core.errors import DeviceError, InvalidInputError, LimitError
 from sonolock.landmark.engine import Engine, EngineSettings, Job
 from sonolock.landmark.onnx_runtime import OnnxRuntime
 from sonolock.landmark.presets import FAST, PAPER, PRESETS
+from sonolock.landmark.readings import reading_width
 from sonolock.landmark.runtime import Inputs, launch_sizes, pad
 from sonolock.landmark.selftest import self_test
+from sonolock.landmark.step import Step
 from sonolock.landmark.tracker import LandmarkTracker
 from sonolock.landmark.weights import FORMAT, SHIPPED, load_weights
 from tests.landmark.following import follow, small_phantom
@@ -24,6 +26,13 @@ HAS_CUDA = {
     "torch": torch.cuda.is_available(),
     "onnx": torch.cuda.is_available() and OnnxRuntime.has_cuda(),
 }
+
+
+def ask(engine, *jobs):
+    def work():
+        return (yield list(jobs))
+
+    return engine.run(work())
 
 
 def on_cuda(runtime, *values):
@@ -65,6 +74,20 @@ def test_cuda_that_is_absent_fails_loudly_and_auto_takes_the_cpu(runtime):
     assert Engine(EngineSettings(runtime=runtime, device="auto")).info.device == "cpu"
 
 
+@pytest.mark.parametrize("preset", PRESETS.values(), ids=PRESETS)
+def test_the_step_needs_nothing_from_the_host_so_cuda_can_capture_it(preset):
+    """A meta tensor has no values to read back, and does not mix with the host's tensors."""
+    shapes, side = preset.architecture, preset.architecture.patch_px
+    step = Step(shapes).to("meta")
+    filters, templates, patches, rates = (
+        torch.empty(4, *shape, device="meta")
+        for shape in (shapes.filter_shape, shapes.template_shape, (side, side), (4,))
+    )
+    assert step.locate(filters, patches).shape == (4, reading_width(shapes))
+    learned = step.learn(filters, templates, patches, rates)
+    assert [one.shape for one in learned] == [filters.shape, templates.shape]
+
+
 def test_a_gpu_batch_is_padded_with_the_spare_slot():
     inputs = Inputs(np.arange(256), np.empty(0), np.empty(0))
     assert pad(inputs, 5, launch_sizes("cuda"), spare_slot=999) == 8
@@ -84,6 +107,33 @@ def test_a_reading_is_bit_identical_in_any_slot_and_company():
     assert engine.run(readings(range(11)))[::2] == [alone] * 6
 
 
+def test_a_lesson_waits_for_its_slot_and_teaches_the_same_whenever_it_runs():
+    phantom = small_phantom()
+    first, later = phantom.at(0).frame, phantom.at(0.4).frame
+
+    def reading_after(between):
+        engine, buffer = Engine(), replace(later, pixels=later.pixels.copy())
+        ask(engine, *(Job(slot, first, 60 + 50j, rates=(1, 1, 0, 1)) for slot in (0, 1)))
+        ask(engine, Job(0, buffer, 61 + 50j, rates=(1, 1, 0, 0)))
+        buffer.pixels[:] = 0  # as a frame grabber would
+        ask(engine, Job(1, later, 60 + 50j))
+        assert engine.has_lessons
+        between(engine)
+        (reading,) = ask(engine, Job(0, later, 61 + 50j))
+        assert not engine.has_lessons
+        return reading
+
+    def fail_once(engine):
+        engine.runtime.learn = lambda _: 1 / 0
+        with pytest.raises(ZeroDivisionError):
+            engine.settle()
+        del engine.runtime.learn
+
+    at_search, when_idle, retried = map(reading_after, (id, Engine.settle, fail_once))
+    assert at_search == when_idle == retried
+    assert (at_search.cell, at_search.score) == pytest.approx((61 + 50j, 1), abs=0.01)
+
+
 def test_sessions_share_launches_and_one_fault_stays_its_own():
     engine, phantom = Engine(), small_phantom(landmarks=2)
     first, trackers = phantom.at(0), [LandmarkTracker(engine) for _ in range(3)]
@@ -95,6 +145,7 @@ def test_sessions_share_launches_and_one_fault_stays_its_own():
         yield [Job(0, first.frame, 0j)]
         raise ZeroDivisionError
 
+    assert not engine.has_lessons
     launches, frame = engine.launches, phantom.at(0.05).frame
     fault, *seen = engine.run_all([faulty(), *(tracker.track(frame) for tracker in trackers)])
     assert engine.launches == launches + 1

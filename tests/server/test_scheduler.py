@@ -3,6 +3,7 @@ import time
 from dataclasses import replace
 
 import pytest
+import uvloop
 
 from sonolock.client import AsyncClient
 from sonolock.landmark.engine import Engine
@@ -44,7 +45,7 @@ def test_waiting_frames_share_one_launch_and_get_the_results_they_would_alone(en
         assert engine.launches - before == 2 * cost
         assert together == [alone] * 5  # bit for bit, or no recording could be replayed
 
-    asyncio.run(run())
+    uvloop.run(run())
 
 
 def test_a_lone_frame_is_launched_in_the_next_turn_of_the_loop(engine):
@@ -54,7 +55,18 @@ def test_a_lone_frame_is_launched_in_the_next_turn_of_the_loop(engine):
         await asyncio.sleep(0)
         assert answer.done()
 
-    asyncio.run(run())
+    uvloop.run(run())
+
+
+def test_learning_follows_the_answer_without_waiting_for_the_next_frame(engine):
+    async def run():
+        await Scheduler(engine).track(tracker(engine).track(shots()[3].frame))
+        assert engine.has_lessons
+        async with asyncio.timeout(10):
+            while engine.has_lessons:
+                await asyncio.sleep(0.001)
+
+    uvloop.run(run())
 
 
 def test_under_overload_sessions_take_turns_in_short_launches(engine):
@@ -72,7 +84,7 @@ def test_under_overload_sessions_take_turns_in_short_launches(engine):
         await asyncio.gather(*(feed(scheduler, name) for name in range(10)))
 
     order, launches = [], []
-    asyncio.run(run())
+    uvloop.run(run())
     assert order == list(range(10)) * 4
     assert max(launches[-5:]) <= 4
 
@@ -90,7 +102,7 @@ def test_no_launch_waits_for_a_feeder_that_never_pauses(engine, monkeypatch):
                 await asyncio.sleep(0.001)
         assert answer.result()["a"].position_px
 
-    asyncio.run(run())
+    uvloop.run(run())
 
 
 def test_a_wide_search_lets_other_sessions_in_and_finds_the_same(engine, monkeypatch):
@@ -105,7 +117,7 @@ def test_a_wide_search_lets_other_sessions_in_and_finds_the_same(engine, monkeyp
         return await search
 
     whole = engine.run(tracker(engine).track(late))
-    assert asyncio.run(run())["a"].position_px == whole["a"].position_px
+    assert uvloop.run(run())["a"].position_px == whole["a"].position_px
 
 
 def test_one_sessions_exception_does_not_touch_the_others(engine):
@@ -120,7 +132,7 @@ def test_one_sessions_exception_does_not_touch_the_others(engine):
         assert isinstance(bad, KeyError)
         assert good["a"].position_px
 
-    asyncio.run(run())
+    uvloop.run(run())
 
 
 def test_frames_are_tracked_between_the_slices_of_long_edits(engine):
@@ -138,7 +150,7 @@ def test_frames_are_tracked_between_the_slices_of_long_edits(engine):
         while not edits.done():
             await scheduler.track(work("f", 1))
 
-    asyncio.run(run())
+    uvloop.run(run())
     assert order.count("E") == 12
     assert "EEE" not in "".join(order)
 
@@ -162,7 +174,7 @@ def test_sessions_of_different_clients_share_launches(monkeypatch):
 
     monkeypatch.setattr(Engine, "run_all", slowly)
     with ThreadServer() as server:
-        assert all(map(all, asyncio.run(run(server.address))))
+        assert all(map(all, uvloop.run(run(server.address))))
     assert sum(sizes) == 32
     assert max(sizes) > 1
 

@@ -1,15 +1,16 @@
 """Owns the device: hands out slots, and runs the jobs of many sessions in shared launches."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import cv2
+import numpy as np
 
 from sonolock.core.errors import LimitError
 from sonolock.core.frame import Frame
-from sonolock.landmark.patches import Point, crop
+from sonolock.landmark.patches import Patch, Point, crop
 from sonolock.landmark.presets import preset_named
 from sonolock.landmark.readings import Reading, to_reading
 from sonolock.landmark.runtime import open_runtime
@@ -65,6 +66,8 @@ class Engine:
             self.preset.name, settings.runtime, self.runtime.device, self.weights.sha256
         )
         self.launches = 0
+        self.max_batch = len(self.runtime.inputs.slots)
+        self._lessons: dict[int, tuple[Patch, Rates]] = {}  # by slot
         cv2.setNumThreads(1)  # waking its threads takes longer than cutting a patch
 
     @property
@@ -72,8 +75,8 @@ class Engine:
         return len(self._free)
 
     @property
-    def max_batch(self) -> int:
-        return len(self.runtime.inputs.slots)
+    def has_lessons(self) -> bool:
+        return bool(self._lessons)
 
     def acquire(self) -> int:
         if not self._free:
@@ -81,6 +84,7 @@ class Engine:
         return self._free.pop()
 
     def release(self, slot: int) -> None:
+        self._lessons.pop(slot, None)
         self._free.append(slot)
 
     def run(self, work: Work[T]) -> T:
@@ -99,28 +103,45 @@ class Engine:
         """Drive many in step. One's exception is its result, and does not touch the others."""
         return self.run(together([_guarded(work) for work in works]))
 
+    def settle(self) -> None:
+        """Launch one batch of the lessons that are waiting, for a caller with time to spare."""
+        self._learn(list(self._lessons)[: self.max_batch])
+
     def _execute(self, jobs: list[Job]) -> list[Reading]:
-        architecture, runtime = self.preset.architecture, self.runtime
+        """No answer depends on a lesson, so it waits until its slot is next used."""
         searches = [job for job in jobs if job.rates is None]
-        lessons = [job for job in jobs if job.rates is not None]
-        readings, most = [], self.max_batch
-        for start in range(0, len(lessons), most):
-            runtime.learn(self._load(lessons[start : start + most]))
-        for start in range(0, len(searches), most):
-            batch = searches[start : start + most]
-            for job, row in zip(batch, runtime.locate(self._load(batch)).tolist(), strict=True):
-                readings.append(to_reading(row, job.centre, job.scale, architecture))
+        for job in jobs:
+            if job.rates is not None:
+                self._learn([job.slot])
+                patch = np.empty_like(self.runtime.inputs.patches[0])
+                self._lessons[job.slot] = self._crop(job, patch), job.rates
+        if self._lessons:
+            self._learn({job.slot for job in searches})
+        inputs, architecture, readings = self.runtime.inputs, self.preset.architecture, []
+        for start in range(0, len(searches), self.max_batch):
+            batch = searches[start : start + self.max_batch]
+            for row, job in enumerate(batch):
+                inputs.slots[row] = job.slot
+                self._crop(job, inputs.patches[row])
+            self.launches += 1
+            for job, values in zip(batch, self.runtime.locate(len(batch)).tolist(), strict=True):
+                readings.append(to_reading(values, job.centre, job.scale, architecture))
         return readings
 
-    def _load(self, batch: list[Job]) -> int:
-        inputs, cell_mm = self.runtime.inputs, self.preset.architecture.cell_mm
-        for row, job in enumerate(batch):
-            inputs.slots[row] = job.slot
-            crop(job.frame, job.centre, cell_mm * job.scale, inputs.patches[row])
-            if job.rates:
-                inputs.rates[row] = job.rates
-        self.launches += 1
-        return len(batch)
+    def _learn(self, slots: Iterable[int]) -> None:
+        inputs, due = self.runtime.inputs, [slot for slot in slots if slot in self._lessons]
+        for start in range(0, len(due), self.max_batch):
+            batch = due[start : start + self.max_batch]
+            for row, slot in enumerate(batch):
+                inputs.slots[row] = slot
+                inputs.patches[row], inputs.rates[row] = self._lessons[slot]
+            self.launches += 1
+            self.runtime.learn(len(batch))
+            for slot in batch:  # only now, so that a lesson whose launch failed is not skipped
+                del self._lessons[slot]
+
+    def _crop(self, job: Job, out: Patch) -> Patch:
+        return crop(job.frame, job.centre, self.preset.architecture.cell_mm * job.scale, out)
 
 
 def together(works: Sequence[Work[T]]) -> Work[list[T]]:

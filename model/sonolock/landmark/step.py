@@ -54,9 +54,8 @@ class Step(nn.Module):
         shares = torch.kron(
             torch.tensor([architecture.head_shares]), torch.tensor([[anchor, 1 - anchor]])
         )
-        placing = torch.block_diag(
-            *(torch.tensor([share, 1 - share]) for share in architecture.placing_anchor_shares)
-        )
+        pairs = torch.tensor([(share, 1 - share) for share in architecture.placing_anchor_shares])
+        placing = (torch.eye(architecture.heads)[:, :, None] * pairs).flatten(1)
         zones, zone_terms = _zones(cells, border, architecture.cell_mm)
         ring = torch.cartesian_prod(*[torch.arange(-1, 2)] * 2)
         constants = {

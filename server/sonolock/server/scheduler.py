@@ -8,7 +8,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -56,6 +56,7 @@ class Scheduler:
         self._busy_since_s = self._rested_at_s = self._arrived_at_s = 0.0
         self._cost_s = 1e-4  # of one session's frame, on average
         self._editing_s = self._edits_resume_at_s = 0.0
+        self._is_settling = False
         self._threads = ThreadPoolExecutor(thread_name_prefix="volume")
 
     def note_arrival(self, apart_s: float) -> None:
@@ -136,6 +137,20 @@ class Scheduler:
         self._on_launch(len(batch))
         if self._waiting:
             self._loop.call_later(PAUSE_S, self._plan)  # first, results leave and frames come in
+        self._settle_soon()
+
+    def _settle_soon(self) -> None:
+        if self.engine.has_lessons and not self._is_settling:
+            self._is_settling = True
+            self._loop.call_later(PAUSE_S, self._settle)
+
+    def _settle(self) -> None:
+        """Learn while no frame waits, which spares the next frames that time."""
+        self._is_settling = False
+        if not self._waiting:
+            with suppress(Exception):  # a launch will try again, and has sessions to tell
+                self.engine.settle()
+                self._settle_soon()
 
 
 def _in_pieces(work: Work[T]) -> Work[T]:
