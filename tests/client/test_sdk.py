@@ -21,6 +21,8 @@ LAYOUTS = {
     "one channel": lambda grey: grey[..., None],
     "rgb": lambda grey: np.dstack([grey] * 3),
     "planar rgb": lambda grey: np.stack([grey] * 3).transpose(1, 2, 0),
+    "bgr view": lambda grey: np.dstack([grey] * 3)[..., ::-1],
+    "fortran rgb": lambda grey: np.asfortranarray(np.dstack([grey] * 3)),
     "rgba": lambda grey: np.dstack([grey] * 3 + [np.zeros_like(grey)]),
 }
 

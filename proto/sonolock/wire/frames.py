@@ -41,7 +41,7 @@ def _read_geometry(data: bytes) -> Geometry:
 def encode_frame(frame: Frame, into: pb.Frame) -> None:
     """Fill one message with a whole frame."""
     _encode_header(frame, into)
-    into.pixels = frame.pixels.tobytes()
+    into.pixels = bytes(_packed(frame))
 
 
 def in_chunks(frame: Frame, carried: bool = True) -> Iterator[bytes]:
@@ -50,7 +50,7 @@ def in_chunks(frame: Frame, carried: bool = True) -> Iterator[bytes]:
     Joining serialized messages merges them, so a carrier's other fields can simply be put in
     front. The pixels are copied once here; through a message object it takes three copies.
     """
-    pixels = np.ascontiguousarray(frame.pixels).reshape(-1).data
+    pixels = _packed(frame)
     for start in range(0, len(pixels), CHUNK_BYTES):
         chunk, data = pb.Frame(), pixels[start : start + CHUNK_BYTES]
         if start == 0:
@@ -58,6 +58,14 @@ def in_chunks(frame: Frame, carried: bool = True) -> Iterator[bytes]:
         chunk.more = start + CHUNK_BYTES < len(pixels)
         head = chunk.SerializeToString() + _field_15(len(data))
         yield b"".join((_field_15(len(head) + len(data)) if carried else b"", head, data))
+
+
+def _packed(frame: Frame) -> memoryview:
+    pixels = frame.pixels
+    if pixels.ndim > frame.geometry.ndim and pixels.strides[1:] != (3, 1):
+        # Cut from RGBA or flipped from BGR. Three bytes at a time, copying takes six times as long.
+        pixels = np.stack([pixels[..., channel] for channel in range(3)], axis=-1)
+    return pixels.ravel().data
 
 
 def _field_15(length: int) -> bytes:
