@@ -11,6 +11,7 @@ import urllib.request
 from concurrent.futures import Future
 
 import pytest
+import uvloop
 
 from sonolock.cli.local_server import LocalServer
 from sonolock.client import Client
@@ -36,7 +37,7 @@ class ThreadServer:
             except Exception as error:
                 started.set_exception(error)
 
-        self._thread = threading.Thread(target=lambda: asyncio.run(serve()), daemon=True)
+        self._thread = threading.Thread(target=lambda: uvloop.run(serve()), daemon=True)
         self._thread.start()
         running = started.result()
         self.address, self.metrics_address = running.address, running.metrics_address

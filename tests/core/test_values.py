@@ -10,6 +10,7 @@ def test_millimetres_honour_spacing_origin_and_direction():
     geometry = Geometry((10, 20), (0.5, 2.0), (100.0, 7.0), (0, -1, 1, 0))
     assert geometry.to_mm((4, 3)).tolist() == [94.0, 9.0]
     assert geometry.to_px((94.0, 9.0)).tolist() == [4, 3]
+    assert (geometry.point_to_mm((4, 3)), geometry.point_to_px((94, 9))) == ((94, 9), (4, 3))
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,9 @@ def test_metrics_follow_a_session(server, client):
     before, session = scrape(server), beaming(client)
     for _ in range(3):
         session.track(image())
-    after, info = scrape(server), session.info()
+    info, series = session.info(), "sonolock_result_age_seconds_count"
+    wait_for(lambda: scrape(server)[series] - before[series] >= info.frames_tracked)
+    after = scrape(server)
     added = {series: value - before.get(series, 0) for series, value in after.items()}
     for stage in ("receive", "queue", "track", "gate", "total"):
         series = f'sonolock_stage_seconds_count{{kind="2d",stage="{stage}"}}'

@@ -7,6 +7,7 @@ The centre of the first pixel is index 0.
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from operator import mul
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -73,6 +74,13 @@ class Geometry:
         """Convert points (..., ndim) from the image's physical frame to pixels."""
         return (np.asarray(points_mm, np.float64) - self.origin_mm) @ self._steps_per_mm.T
 
+    def point_to_mm(self, point_px: Vector) -> Vector:
+        """`to_mm` for one point, which takes numpy ten times as long."""
+        return tuple([sum(map(mul, row, point_px), start) for start, row in self._rows[0]])
+
+    def point_to_px(self, point_mm: Vector) -> Vector:
+        return tuple([sum(map(mul, row, point_mm), start) for start, row in self._rows[1]])
+
     def contains(self, point_px: Vector) -> bool:
         """Whether a point lies on the image. A NaN does not."""
         return all(0 <= p <= n - 1 for p, n in zip(point_px, self.size_px, strict=True))
@@ -80,6 +88,13 @@ class Geometry:
     @cached_property
     def _steps_per_mm(self) -> Floats:
         return np.asarray(np.linalg.inv(self.axes_mm), np.float64)
+
+    @cached_property
+    def _rows(self) -> list[list[tuple[float, list[float]]]]:
+        """Each output axis's offset and factors, to millimetres and back."""
+        zero = (0.0,) * self.ndim
+        maps = (self.to_mm(zero), self.axes_mm), (self.to_px(zero), self._steps_per_mm)
+        return [list(zip(start.tolist(), rows.tolist(), strict=True)) for start, rows in maps]
 
 
 def _is_orthonormal(direction: Vector, axes: int) -> bool:

@@ -66,7 +66,7 @@ class LandmarkTracker:
         if reading is None or state is State.LOST:
             return Observation(apce=reading.apce if reading else None)
         position_px = to_pixels(frame, follower.position)
-        position_mm = tuple(frame.geometry.to_mm(position_px).tolist())
+        position_mm = frame.geometry.point_to_mm(position_px)
         is_bounded = state is State.TRACKING
         bound_mm = error_bound_mm(reading, self._engine.weights.bound) if is_bounded else None
         return Observation(state, position_px, position_mm, bound_mm, reading.apce)

@@ -168,7 +168,7 @@ class Locator:
         seen, image_mm = measured.seen[name], forecast.position_mm
         if pose and seen.position_mm:
             image_mm = plus(seen.position_mm, pose.move_to_image(minus(image_mm, point_mm)))
-        image_px = tuple(measured.frame.geometry.to_px(image_mm).tolist())
+        image_px = measured.frame.geometry.point_to_px(image_mm)
         bound_mm = math.hypot(forecast.bound_mm, seen.error_bound_mm or 0.0)
         return forecast.position_mm, Prediction(image_px, image_mm, bound_mm)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from sonolock.wire.enums import PURPOSES, REASONS, STATES, WARNINGS
 
 
 def encode_result(result: Result) -> pb.Result:
-    return pb.Result(
+    message = pb.Result(
         beam_on=result.beam_on,
         reasons=[REASONS.number[reason] for reason in result.reasons],
         detail=result.detail,
@@ -25,13 +26,25 @@ def encode_result(result: Result) -> pb.Result:
         captured_at_s=result.captured_at_s,
         age_s=result.age_s,
         valid_for_s=result.valid_for_s,
-        landmarks=[_encode_landmark(name, seen) for name, seen in result.landmarks.items()],
         target=_encode_displacement(result.target),
         predicted_target=_encode_displacement(result.predicted_target),
         plane_normal=result.plane_normal,
         jump_mm=result.jump_mm,
         dropped=result.dropped,
     )
+    for name, seen in result.landmarks.items():
+        message.landmarks.add(
+            name=name,
+            state=STATES.number[seen.state],
+            position_px=seen.position_px,
+            position_mm=seen.position_mm,
+            error_bound_mm=seen.error_bound_mm,
+            apce=seen.apce,
+            room_mm=seen.room_mm,
+            prediction=_encode_prediction(seen.prediction) if seen.prediction else None,
+            mask=_encode_mask(seen.mask) if seen.mask else None,
+        )
+    return message
 
 
 def decode_result(message: pb.Result) -> Result:
@@ -73,26 +86,13 @@ def _vector(values: Sequence[float]) -> Vector | None:
     return tuple(values[:]) or None
 
 
-def _encode_landmark(name: str, seen: Landmark) -> pb.Landmark:
-    return pb.Landmark(
-        name=name,
-        state=STATES.number[seen.state],
-        position_px=seen.position_px,
-        position_mm=seen.position_mm,
-        error_bound_mm=seen.error_bound_mm,
-        apce=seen.apce,
-        room_mm=seen.room_mm,
-        prediction=_encode_prediction(seen.prediction) if seen.prediction else None,
-        mask=_encode_mask(seen.mask) if seen.mask else None,
-    )
-
-
-def _encode_prediction(ahead: Prediction) -> pb.Prediction:
-    return pb.Prediction(
-        position_px=ahead.position_px,
-        position_mm=ahead.position_mm,
-        error_bound_mm=ahead.error_bound_mm,
-    )
+def _encode_prediction(ahead: Prediction) -> Any:
+    """Parts are given as their fields, since a message of their own would have to be copied in."""
+    return {
+        "position_px": ahead.position_px,
+        "position_mm": ahead.position_mm,
+        "error_bound_mm": ahead.error_bound_mm,
+    }
 
 
 def _decode_landmark(message: pb.Landmark) -> Landmark:
@@ -114,12 +114,12 @@ def _decode_landmark(message: pb.Landmark) -> Landmark:
     )
 
 
-def _encode_displacement(shift: Displacement | None) -> pb.Displacement | None:
-    if shift is None:
-        return None
-    return pb.Displacement(
-        image_mm=shift.image_mm, room_mm=shift.room_mm, error_bound_mm=shift.error_bound_mm
-    )
+def _encode_displacement(shift: Displacement | None) -> Any:
+    return shift and {
+        "image_mm": shift.image_mm,
+        "room_mm": shift.room_mm,
+        "error_bound_mm": shift.error_bound_mm,
+    }
 
 
 def _decode_displacement(message: pb.Displacement) -> Displacement:

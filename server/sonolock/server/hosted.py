@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from sonolock.core.errors import InvalidInputError, NotFoundError, PreconditionError, SonolockError
-from sonolock.core.frame import Frame
+from sonolock.core.frame import Frame, Vector
 from sonolock.core.observation import SeedReport
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.state import Snapshot
@@ -20,9 +20,9 @@ from sonolock.server.intake import Incoming
 from sonolock.server.listener import Listener, Outgoing
 from sonolock.server.logs import log
 from sonolock.server.metrics import Metrics
-from sonolock.server.scheduler import Scheduler
+from sonolock.server.scheduler import PAUSE_S, Scheduler
 from sonolock.session.measurement import Measurement
-from sonolock.v1.recording_pb2 import Event, FrameEvent, Moment, RecordingHeader, RejectionEvent
+from sonolock.v1.recording_pb2 import Event, Moment, RecordingHeader, RejectionEvent
 from sonolock.wire.enums import REASONS
 from sonolock.wire.info import SessionInfo
 from sonolock.wire.mailbox import Mailbox
@@ -68,7 +68,8 @@ class HostedSession:
         self._editing = self._faulty = False
         self._latest: Outgoing | None = None
         self._loop = asyncio.get_running_loop()
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
+        self._wakes_at_s = math.inf
         self._pump = asyncio.create_task(self._answer_frames())
         self._tick()
 
@@ -152,15 +153,10 @@ class HostedSession:
     def _take_newest(self, attempt: _Attempt) -> None:
         attempt.incoming = incoming = self._frames.take()
         if incoming:
-            attempt.event.frame.CopyFrom(
-                FrameEvent(
-                    received_at_s=incoming.received_at_s,
-                    age_s=incoming.age_s,
-                    pose_age_s=incoming.pose_age_s,
-                    dropped=self._dropped,
-                    with_mask=incoming.with_mask or any(w.with_frames for w in self.watchers),
-                )
-            )
+            event = attempt.event.frame
+            event.received_at_s, event.age_s = incoming.received_at_s, incoming.age_s
+            event.pose_age_s, event.dropped = incoming.pose_age_s, self._dropped
+            event.with_mask = incoming.with_mask or any(w.with_frames for w in self.watchers)
             self._dropped = 0
 
     def _measure_newest(self, attempt: _Attempt) -> Work[Measurement | None]:
@@ -181,14 +177,12 @@ class HostedSession:
             return
         attempt.event.at_s = now_s = time.monotonic()
         result = self.session.conclude(measured, now_s)
-        self._publish(attempt.event, result, incoming)
+        arrival_s = incoming.received_at_s, incoming.complete_at_s
+        marks_s = (*arrival_s, attempt.started_s, now_s) if measured.tracked else ()
+        self._publish(attempt.event, result, incoming, marks_s)
         self._count("tracked" if measured.tracked else "rejected")
         if measured.tracked:
             self._faulty = False
-            arrival_s = incoming.received_at_s, incoming.complete_at_s
-            marks_s = *arrival_s, attempt.started_s, now_s, time.monotonic()
-            ndim = measured.frame.geometry.ndim
-            self._loop.call_soon(self._metrics.observe_frame, result, ndim, marks_s)
 
     def _fail(self, attempt: _Attempt, error: Exception) -> None:
         if isinstance(error, InvalidInputError):
@@ -293,18 +287,22 @@ class HostedSession:
             self._set_timer()
 
     def _on_timer(self) -> None:
-        self._timer = None
+        self._wakes_at_s = math.inf
         self._tick()
 
     def _set_timer(self) -> None:
         """Wake no later than the deadline. Frames push it back, and waking early is harmless."""
         deadline_s = self.session.deadline_s
-        if deadline_s < (self._timer.when() if self._timer else math.inf):
+        if deadline_s < self._wakes_at_s:
             if self._timer:
                 self._timer.cancel()
+            self._wakes_at_s = deadline_s
             self._timer = self._loop.call_at(deadline_s, self._on_timer)
 
-    def _publish(self, event: Event, result: Result, answers: Incoming | None = None) -> None:
+    def _publish(
+        self, event: Event, result: Result, answers: Incoming | None = None, marks_s: Vector = ()
+    ) -> None:
+        """`marks_s` are when each stage began, for a frame that was tracked."""
         self._latest = outgoing = Outgoing(encode_result(result), event.at_s, answers)
         if self._feeder:
             self._feeder.outbox.put(outgoing)
@@ -313,11 +311,14 @@ class HostedSession:
         frame = answers.frame if answers and not answers.fault else None
         self._archive.step(event, frame, outgoing.result)
         self._set_timer()
-        self._loop.call_soon(self._observe, result)  # after the writers have had their turn
+        # Counting can wait until the result has left, and the client has had the CPU to read it.
+        self._loop.call_later(PAUSE_S, self._observe, result, frame, (*marks_s, time.monotonic()))
 
-    def _observe(self, result: Result) -> None:
+    def _observe(self, result: Result, frame: Frame | None, marks_s: Vector) -> None:
         (armed_s, beam_on_s), metrics = self.session.duty_s, self._metrics
         metrics.observe_result(result)
+        if frame and len(marks_s) > 1:
+            metrics.observe_frame(result, frame.geometry.ndim, marks_s)
         metrics.armed_seconds.inc(armed_s - self._armed_s)
         metrics.beam_on_seconds.inc(beam_on_s - self._beam_on_s)
         self._armed_s, self._beam_on_s = armed_s, beam_on_s

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
+import uvloop
+
 from sonolock.server.app import Server, serving
 from sonolock.server.logs import json_logs
 from sonolock.server.settings import ServerSettings
@@ -21,7 +23,7 @@ def run(settings: ServerSettings, on_ready: Callable[[Server], None], until_eof:
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     reuse_large_buffers()
     with json_logs(settings.log_level):
-        asyncio.run(_serve(settings, on_ready, until_eof))
+        uvloop.run(_serve(settings, on_ready, until_eof))
 
 
 async def _serve(
