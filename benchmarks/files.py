@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 
 import av
+import numpy as np
 import pydicom
 from PIL import Image
 from pydicom.encaps import encapsulate
@@ -24,7 +25,7 @@ from sonolock.landmark.engine import Engine, EngineSettings
 from sonolock.landmark.tracker import LandmarkTracker
 from sonolock.phantom.liver import Phantom, PhantomSettings
 
-FPS, LOOP_FRAMES, SHORT_LOOPS, LONG_LOOPS = 25, 100, 5, 50
+FPS, LOOP_FRAMES, SHORT_LOOPS, LONG_LOOPS, ROUNDS = 25, 100, 5, 50, 3
 
 # A child's peak memory starts from its parent's, so a small process starts the command.
 LAUNCHER = """
@@ -48,10 +49,13 @@ def measure() -> list[Row]:
         with tempfile.TemporaryDirectory() as folder:
             short, long = Path(folder, f"short{suffix}"), Path(folder, f"long{suffix}")
             write(loop, {short: SHORT_LOOPS, long: LONG_LOOPS})
-            (short_s, short_mb), (long_s, long_mb) = (
-                _run(path, point_px, phantom.geometry) for path in (short, long)
-            )
-            decoding_ms, tracking_ms = _floor(decode(long), point_px, phantom.geometry)
+            scene = point_px, phantom.geometry
+            rounds = [
+                (*_run(short, *scene), *_run(long, *scene), *_floor(decode(long), *scene))
+                for _ in range(ROUNDS)
+            ]
+        # The least of each, since a busy neighbour only ever adds time.
+        short_s, short_mb, long_s, long_mb, decoding_ms, tracking_ms = np.min(rounds, axis=0)
         frames = LOOP_FRAMES * LONG_LOOPS
         command_ms = 1e3 * (long_s - short_s) / (frames - LOOP_FRAMES * SHORT_LOOPS)
         start_up_s = long_s - frames * command_ms / 1e3
