@@ -76,6 +76,20 @@ def test_a_hidden_landmark_is_not_swapped_for_its_lookalike(engine):
     assert outcome.errors_mm[outcome.tracking].max() < 1.5
 
 
+def test_an_unbroken_lock_is_kept_though_its_first_frame_appears_elsewhere(engine):
+    scene = {"landmarks": 1, "out_of_plane_mm": 9.0, "lookalikes": 0}
+    shots = list(small_phantom(seed=2, **scene).play(12))
+    column, row = shots[0].truth_px[0].round().astype(int)
+    twin = shots[0].frame.pixels[row - 22 : row + 22, column - 22 : column + 22]
+    for number in range(20, len(shots)):
+        pixels = shots[number].frame.pixels.copy()
+        pixels[row - 22 : row + 22, column + 26 : column + 70] = twin
+        shots[number] = with_pixels(shots[number], pixels)
+    outcome = follow(engine, shots)
+    assert outcome.tracking.mean() > 0.9
+    assert outcome.errors_mm[outcome.tracking].max() < 2
+
+
 def test_nothing_is_learned_while_a_landmark_is_hidden(engine):
     phantom = small_phantom(seed=15, landmarks=1, lifts_s=((1.0, 9.0),))
     with closing(LandmarkTracker(engine)) as tracker:

@@ -5,7 +5,7 @@ import math
 from sonolock.core.observation import State
 from sonolock.landmark.engine import Work
 from sonolock.landmark.history import CONTINUOUS_S, History
-from sonolock.landmark.identity import choose, is_alone, strangeness, usurper
+from sonolock.landmark.identity import choose, is_alone, strangeness
 from sonolock.landmark.patches import Point
 from sonolock.landmark.presets import Policy
 from sonolock.landmark.readings import Reading
@@ -19,7 +19,7 @@ _STRIDE_MM = 4.0  # too near to be another vessel
 _WILD_MM = 8.0  # a doubtful guess further off than this is worse than none
 _LEAST_PRESENCE, _CLEAR_PRESENCE = 0.45, 0.62
 _SUDDEN_FALL = 0.2  # of the score between frames: perhaps a look-alike has stepped in
-_SURVEY_GAP_S, _AUDIT_GAP_S = 0.2, 2.0
+_SURVEY_GAP_S = 0.2
 
 
 class Finder:
@@ -44,7 +44,7 @@ class Finder:
         # After even one missed frame, a cough may have put a look-alike in the landmark's place.
         is_centred = was_tracking and glimpses[0].eccentricity_mm < _CENTRED_MM
         if is_centred and self._follows_on(glimpses[0], is_fresh):
-            return (yield from self._audit(searcher, glimpses[0]))
+            return glimpses[0], State.TRACKING
         found = yield from searcher.confirm(glimpses, 0.8 * policy.holding_score, most=1)
         is_next = any(self._is_next(one, time_s) for one in found)
         if was_tracking and found and self._follows_on(found[0], is_next):
@@ -65,7 +65,9 @@ class Finder:
             return (
                 reading.score >= self._policy.holding_score or reading.presence >= _CLEAR_PRESENCE
             )
-        return reading.score >= self._record() + _SUDDEN_FALL
+        # The highest score that something other than the landmark is known to reach.
+        record = max([self._policy.tracking_score, *(x.score for x in self._history.lookalikes)])
+        return reading.score >= record + _SUDDEN_FALL
 
     def _is_next(self, reading: Reading, time_s: float) -> bool:
         """Whether a reading is the next step of an unbroken path."""
@@ -75,20 +77,6 @@ class Finder:
 
     def _resumes(self, reading: Reading, time_s: float) -> bool:
         return self._is_next(reading, time_s) and self._follows_on(reading, is_next=True)
-
-    def _record(self) -> float:
-        """Return the highest score that something other than the landmark is known to reach."""
-        return max([self._policy.tracking_score, *(one.score for one in self._history.lookalikes)])
-
-    def _audit(self, searcher: Searcher, reading: Reading) -> Work[Finding]:
-        """Now and then, check that a lock unlike the first frame is not on the wrong structure."""
-        time_s, history = searcher.frame.captured_at_s, self._history
-        is_due = abs(time_s - self._surveyed_at_s) >= _AUDIT_GAP_S
-        if is_due and reading.anchor_score < self._record():
-            self._surveyed_at_s = time_s
-            found = yield from searcher.survey(history.home, self._policy.holding_score)
-            reading = usurper(reading, found, history, self._record()) or reading
-        return reading, State.TRACKING
 
     def _patrol(self) -> list[Point]:
         """A few tiles a frame keep a lost landmark cheap. Near ones come round more often."""

@@ -12,7 +12,6 @@ _MOVE_COST_PER_MM = 0.003
 _JUMP_COST_PER_MM = 0.012  # added while the last sighting is fresh
 _COUGH_MM = 14.0
 _LINGERING_S, _LEAPING_LOOK = 1.5, 0.7
-_USURPING_LEAD = 0.15
 _STRANGENESS = 0.1
 _SUPPORT = 0.15  # the merit of having every known look-alike where it belongs
 
@@ -56,17 +55,6 @@ def is_alone(reading: Reading, found: list[Reading], history: History) -> bool:
     return not history.lookalikes and not any(
         SAME_MM < mm < _COUGH_MM + SAME_MM for mm in distances_mm
     )
-
-
-def usurper(held: Reading, found: list[Reading], history: History, record: float) -> Reading | None:
-    """Return a structure that is far more like the first frame than the one being followed."""
-
-    def look(reading: Reading) -> float:
-        return reading.anchor_score + _SUPPORT * _support(reading, found, history)
-
-    best = max([held, *found], key=look)
-    is_other = abs(best.position - held.position) > SAME_MM
-    return best if is_other and look(best) > max(look(held), record) + _USURPING_LEAD else None
 
 
 def strangeness(reading: Reading, history: History) -> float:
