@@ -38,7 +38,7 @@ class CorrelationFilter(nn.Module):
         super().__init__()
         self.architecture = architecture
         size, band = architecture.feature_px, architecture.band
-        span_mm = size * architecture.feature_mm
+        span_mm = (size + 2 * architecture.rim_px) * architecture.feature_mm
         axis_mm = (torch.arange(size) - (size - 1) / 2) * architecture.feature_mm
         x_rates = 2 * math.pi / span_mm * torch.arange(band + 1)
         y_rates = 2 * math.pi / span_mm * torch.arange(-band, band + 1)

@@ -40,6 +40,7 @@ class Architecture:
     anchor_share: float  # the first frame's filter's share of the score
     placing_anchor_shares: tuple[float, ...]  # and of each head's say in the position
     cautions: tuple[float, ...]  # taken off each head's learned say, as a logit
+    rim_px: int  # the windows are so faint this near their edge that no features are computed
     search_taper: float  # the Tukey parameter of the search window; 1 is a Hann window
     label_sigma_mm: float
     ridge: float  # lambda 1 of Eq. 1, before training
@@ -109,7 +110,7 @@ class Preset:
 FAST = Preset(
     "fast",
     Architecture(
-        patch_px=69,
+        patch_px=65,
         cell_mm=0.6,
         contrast_mm=5.5,
         layers=(
@@ -124,6 +125,7 @@ FAST = Preset(
         anchor_share=0.5,
         placing_anchor_shares=(0.5, 1.0),  # a wide adaptive filter would slide with the tissue
         cautions=(0.0, 1.0),  # real tissue deforms round a vessel more than the phantom's does
+        rim_px=1,
         search_taper=0.25,
         label_sigma_mm=1.1,
         ridge=10.0,
@@ -158,6 +160,7 @@ PAPER = Preset(
         anchor_share=0.0,
         placing_anchor_shares=(0.0,),
         cautions=(0.0,),
+        rim_px=0,
         search_taper=1.0,
         label_sigma_mm=1.0,  # 4 pixels
         ridge=1e-4,
