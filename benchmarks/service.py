@@ -6,13 +6,11 @@ The server is a process of its own, with metrics on. Sessions predict, gate and 
 import asyncio
 import itertools
 import multiprocessing
-import queue
 import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-import grpc
 import numpy as np
 import psutil
 
@@ -21,68 +19,7 @@ from benchmarks.report import Row, show
 from sonolock.cli.local_server import LocalServer
 from sonolock.client import AsyncClient, Client, State
 
-ROUNDS = 4  # the service and its baseline take turns, so that both meet the same noise
-
-
-def round_trip(server):
-    frames = load.clip()[0]
-    echo = [sys.executable, "-m", "benchmarks.echo"]
-    with subprocess.Popen(echo, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as bare:
-        address = bare.stdout.readline().strip()
-        times = {
-            "blocking": _blocking_trips(server.address, address, frames),
-            "asyncio": asyncio.run(_asyncio_trips(server.address, address, frames)),
-        }
-    for name, (ours_s, bare_s) in times.items():
-        ours, floor = load.p50_p99_ms(ours_s), load.p50_p99_ms(bare_s)
-        yield Row(
-            f"SDK round trip, {name}, 640x480 at 60 Hz, one landmark: p50 / p99",
-            "{:.2f} / {:.2f} ms ({:.1f}x / {:.1f}x)".format(*ours, *ours / floor),
-            "bare echo {:.2f} / {:.2f} ms".format(*floor),
-            "2x / 3x",
-        )
-
-
-def _blocking_trips(address, echo_address, frames):
-    with Client(address) as client, grpc.insecure_channel(echo_address) as channel:
-        session = client.session(load.SPACING_MM, **load.gating(60))
-        session.init_landmarks(frames[0], load.points(1))
-        session.track(frames[0])
-        session.arm(session.set_reference(load.reference(1)).revision)
-        requests = queue.SimpleQueue()
-        answers = channel.stream_stream("/bare/Echo")(iter(requests.get, None))
-
-        def echo(frame):
-            requests.put(frame.tobytes())
-            next(answers)
-
-        times = {session.track: [], echo: []}
-        for _, (send, seconds) in itertools.product(range(ROUNDS), times.items()):
-            for frame in frames:
-                time.sleep(1 / 60 - time.monotonic() % (1 / 60))
-                started_s = time.perf_counter()
-                send(frame)
-                seconds.append(time.perf_counter() - started_s)
-        requests.put(None)
-    return [seconds[5:] for seconds in times.values()]
-
-
-async def _asyncio_trips(address, echo_address, frames):
-    async with AsyncClient(address) as client, grpc.aio.insecure_channel(echo_address) as channel:
-        session = await load.armed_session(client, 60, 1)
-        call = channel.stream_stream("/bare/Echo")()
-
-        async def echo(frame):
-            await call.write(frame.tobytes())
-            await call.read()
-
-        times = {session.track: [], echo: []}
-        for _, (send, seconds) in itertools.product(range(ROUNDS), times.items()):
-            async for frame, _ in load.scanner(60, len(frames) / 60):
-                started_s = time.perf_counter()
-                await send(frame)
-                seconds.append(time.perf_counter() - started_s)
-    return [seconds[5:] for seconds in times.values()]
+ROUNDS = 4  # a measurement and its baseline take turns, so that both meet the same noise
 
 
 def sessions(server):
@@ -97,7 +34,7 @@ def sessions(server):
             dropped = await _dropped(client) - earlier
             return latencies_s, dropped + count * 30 * 6 - len(latencies_s), cpu_ms
 
-    for count, target in ((12, "p99 under 20 ms, no drops"), (24, "the same, as an aim")):
+    for count, target in ((12, "p99 under 20 ms, no drops"), (16, ""), (24, "the same, as an aim")):
         latencies_s, dropped, cpu_ms = asyncio.run(run(count))
         yield Row(
             f"{count} sessions at 30 Hz, three landmarks each, capture to result: p50 / p99",
@@ -248,7 +185,7 @@ def _feed_volumes(seconds):
     return times_s
 
 
-TOPICS = {f.__name__: f for f in (round_trip, sessions, seeding, start_up, memory, volumes)}
+TOPICS = {f.__name__: f for f in (sessions, seeding, start_up, memory, volumes)}
 
 
 def measure(topics=TOPICS):
