@@ -2,15 +2,16 @@
 
 import sys
 import time
+import timeit
 from statistics import median
 
 from benchmarks.report import Row, show
-from benchmarks.tracker import SCENE
 from sonolock.core.errors import DeviceError
 from sonolock.landmark.engine import Engine, EngineSettings
 from sonolock.landmark.tracker import LandmarkTracker
-from sonolock.phantom.liver import Phantom
+from sonolock.phantom.liver import Phantom, PhantomSettings
 
+SCENE = PhantomSettings(seed=78, spacing_mm=0.4, fps=30, landmarks=5)
 SESSIONS = 50
 
 
@@ -29,12 +30,9 @@ def frame_ms(engine, shots, sessions):
     return median(times_ms)
 
 
-def launches_per_s(engine):
-    """Return full launches of patches that are already cut, their copies included."""
-    began_s = time.perf_counter()
-    for _ in range(100):
-        engine.runtime.locate(engine.max_batch)
-    return 100 / (time.perf_counter() - began_s)
+def launch_ms(engine, patches):
+    """Return the median time of a search of patches that are already cut, copies included."""
+    return 1e3 * median(timeit.repeat(lambda: engine.runtime.locate(patches), number=1, repeat=200))
 
 
 def measure(device="cuda"):
@@ -47,16 +45,17 @@ def measure(device="cuda"):
             rows.append(Row(name, f"not measured: {error}"))
             continue
         whole = 5e3 * SESSIONS / frame_ms(engine, shots, SESSIONS)
+        alone = 1e3 * engine.max_batch / launch_ms(engine, engine.max_batch)
         rows += [
             Row(
                 f"{name}: a frame with five landmarks",
                 f"{frame_ms(engine, shots, 1):.2f} ms",
-                "",
+                f"its launch alone, with upload: {launch_ms(engine, 5):.2f} ms",
                 "0.3 ms",
             ),
             Row(
                 f"{name}: full batches, the engine alone",
-                f"{engine.max_batch * launches_per_s(engine):,.0f} landmark-frames/s",
+                f"{alone:,.0f} landmark-frames/s",
                 f"with cutting and judging: {whole:,.0f}",
                 "100,000",
             ),

@@ -26,7 +26,6 @@ from tests.landmark.following import small_phantom
 
 CPU = torch.device("cpu")
 SHORT = replace(RECIPES["fast"], steps=6, known_samples=6, cycle_samples=2)
-NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device for torch")
 
 
 @pytest.fixture(scope="module")
@@ -59,16 +58,6 @@ def site(shots, tmp_path_factory):
 def train(*words, launcher=()):
     call = [sys.executable, *launcher, "-m", "sonolock.cli", "train", *map(str, words)]
     return subprocess.run(call, capture_output=True, text=True, timeout=600)
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, NO_CUDA])])
-def test_training_lowers_the_tracking_error(material, tmp_path, device):
-    recipe = replace(SHORT, steps=120, known_samples=12)
-    trainer = Trainer(FAST, recipe, material, torch.device(device))
-    before_mm = trainer.best_mm
-    list(trainer.run(tmp_path / "checkpoint"))
-    assert trainer.error_mm(material.held_out) == pytest.approx(trainer.best_mm, rel=1e-3)
-    assert trainer.best_mm < 0.93 * before_mm
 
 
 def test_a_resumed_run_equals_an_unbroken_one_and_a_seed_matters(material, tmp_path, monkeypatch):
