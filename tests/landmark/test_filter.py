@@ -20,7 +20,7 @@ TINY = replace(
     window_radii_mm=(SIZE / 2,),
     label_sigma_mm=1.5,
     ridge=0.3,
-    bands=(SIZE // 2, SIZE // 2),
+    band=SIZE // 2,
     reach_cells=SIZE // 2,
 )
 AXIS = np.arange(SIZE) - SIZE // 2
@@ -65,8 +65,8 @@ def test_the_band_limit_does_not_change_the_papers_response():
     features = np.random.default_rng(1).normal(size=(32, 121, 121))
     moved = np.roll(features, (3, -7), (1, 2))
     limited, full = (
-        respond(CorrelationFilter(replace(PAPER.architecture, bands=bands)), features, moved)
-        for bands in (PAPER.architecture.bands, (60, 60))
+        respond(CorrelationFilter(replace(PAPER.architecture, band=band)), features, moved)
+        for band in (PAPER.architecture.band, 60)
     )
     assert np.unravel_index(limited.argmax(), limited.shape) == (63, 53)
     assert np.abs(limited - full).max() < 2e-3

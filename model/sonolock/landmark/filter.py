@@ -37,11 +37,11 @@ class CorrelationFilter(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
-        size, (x_band, y_band) = architecture.feature_px, architecture.bands
+        size, band = architecture.feature_px, architecture.band
         span_mm = (size + 2 * architecture.rim_px) * architecture.feature_mm
         axis_mm = (torch.arange(size) - (size - 1) / 2) * architecture.feature_mm
-        x_rates = 2 * math.pi / span_mm * torch.arange(x_band + 1)
-        y_rates = 2 * math.pi / span_mm * torch.arange(-y_band, y_band + 1)
+        x_rates = 2 * math.pi / span_mm * torch.arange(band + 1)
+        y_rates = 2 * math.pi / span_mm * torch.arange(-band, band + 1)
         rates = torch.cartesian_prod(y_rates, x_rates).flip(1).T
         along_x = _rotations(-axis_mm[:, None] * x_rates)[:, 0].transpose(0, 1).flatten(1)
         along_y = _rotations(-y_rates[:, None] * axis_mm).permute(0, 2, 3, 1).reshape(-1, 2 * size)

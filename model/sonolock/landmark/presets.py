@@ -45,7 +45,7 @@ class Architecture:
     label_sigma_mm: float
     ridge: float  # lambda 1 of Eq. 1, before training
     context: float  # lambda 2
-    bands: tuple[int, int]  # the highest x and y frequencies kept, in cycles across the window
+    band: int  # the highest frequency kept, in cycles across the feature map
     reach_cells: int  # how far from a patch's centre the response is evaluated
 
     @property
@@ -74,7 +74,7 @@ class Architecture:
     @property
     def filter_shape(self) -> tuple[int, ...]:
         """A landmark's filters: head, anchor or adaptive, channel, real or imaginary, bin."""
-        bins = (self.bands[0] + 1) * (2 * self.bands[1] + 1)
+        bins = (2 * self.band + 1) * (self.band + 1)
         return self.heads, 2, self.layers[-1].channels // self.heads, 2, bins
 
     @property
@@ -110,7 +110,7 @@ class Preset:
 FAST = Preset(
     "fast",
     Architecture(
-        patch_px=61,
+        patch_px=65,
         cell_mm=0.6,
         contrast_mm=5.5,
         layers=(
@@ -125,12 +125,12 @@ FAST = Preset(
         anchor_share=0.5,
         placing_anchor_shares=(0.5, 1.0),  # a wide adaptive filter would slide with the tissue
         cautions=(0.0, 1.0),  # real tissue deforms round a vessel more than the phantom's does
-        rim_px=2,
+        rim_px=1,
         search_taper=0.25,
         label_sigma_mm=1.1,
         ridge=10.0,
         context=0.1,
-        bands=(7, 9),  # ultrasound resolves less across the beam than along it
+        band=9,
         reach_cells=16,
     ),
     Policy(
@@ -165,7 +165,7 @@ PAPER = Preset(
         label_sigma_mm=1.0,  # 4 pixels
         ridge=1e-4,
         context=0.4,
-        bands=(18, 18),  # the label has under 0.1% of its height beyond this
+        band=18,  # the label has under 0.1% of its height beyond this
         reach_cells=50,
     ),
     Policy(
