@@ -22,7 +22,8 @@ def choose(
     """Prefer high scores, small moves, known places, and the known look-alikes round about."""
     freshness = math.exp(-history.unseen_s(time_s) / CONTINUOUS_S)
     cost_per_mm = _MOVE_COST_PER_MM + _JUMP_COST_PER_MM * freshness
-    looks = [reading.score + _SUPPORT * _support(reading, found, history) for reading in found]
+    supports = [_support(reading, found, history) for reading in found]
+    looks = [one.score + _SUPPORT * share for one, share in zip(found, supports, strict=True)]
     merits = [
         look - cost_per_mm * abs(reading.position - expected) - strangeness(reading, history)
         for look, reading in zip(looks, found, strict=True)
@@ -41,12 +42,21 @@ def choose(
         for one in history.lookalikes
         if abs(move - one.offset) < max(abs(move) + SAME_MM, _COUGH_MM)
     )
-    # A landmark that has just faded is more likely still there than a whole cough away.
+    # Seen from another structure, the best one may itself lie where a known look-alike belongs.
+    is_explained = any(
+        share > supports[index] and abs(best.position - other.position - one.offset) < SAME_MM
+        for other, share in zip(found, supports, strict=True)
+        for one in history.lookalikes
+    )
+    # A landmark that has just faded is more likely still there than a whole cough away,
+    # and one that has kept to a path is seldom far from it.
     is_leap = (
         history.unseen_s(time_s) < _LINGERING_S
         and abs(best.position - history.position) > _COUGH_MM
     )
-    return best, leads and beats_record and not (is_leap and looks[index] < _LEAPING_LOOK)
+    is_leap |= history.has_path and history.off_path_mm(best.position) > 2 * _COUGH_MM
+    is_doubtful = is_explained or (is_leap and looks[index] < _LEAPING_LOOK)
+    return best, leads and beats_record and not is_doubtful
 
 
 def is_alone(reading: Reading, found: list[Reading], history: History) -> bool:
