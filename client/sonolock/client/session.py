@@ -137,9 +137,15 @@ class AsyncSession:
         replace((await self.info()).settings, **changes)  # checks them as the server will
         return await self._call(self._connection.stub.UpdateSession, encode_update(changes))
 
-    async def set_reference(self, reference: Reference) -> SessionInfo:
-        """Load a reference that was exported earlier, as `info().reference`."""
-        request = pb.SetReferenceRequest(reference=encode_reference(reference))
+    async def set_reference(
+        self, reference: Reference, *, confirm_grid: bool = False
+    ) -> SessionInfo:
+        """Load a reference that was exported earlier, as `info().reference`.
+
+        One that names no grid is refused, unless you confirm that it was made on this session's.
+        """
+        encoded = encode_reference(reference)
+        request = pb.SetReferenceRequest(reference=encoded, confirm_grid=confirm_grid)
         return await self._call(self._connection.stub.SetReference, request)
 
     async def zero_here(self, duration_s: float = 0.0) -> SessionInfo:

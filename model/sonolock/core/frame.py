@@ -19,6 +19,7 @@ Floats = NDArray[np.float64]
 Pixels = NDArray[np.uint8]
 
 SPACING_RANGE_MM = (0.01, 5.0)
+_ROUNDING_MM = 0.05
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,23 @@ class Geometry:
     def contains(self, point_px: Vector) -> bool:
         """Whether a point lies on the image. A NaN does not."""
         return all(0 <= p <= n - 1 for p, n in zip(point_px, self.size_px, strict=True))
+
+    def is_same_grid(self, other: "Geometry") -> bool:
+        """Whether both have the same pixels in the same places, apart from rounding in a file."""
+        if self.size_px != other.size_px:
+            return False
+        corners_px = np.vstack([np.zeros(self.ndim), np.diag(self.size_px)])
+        return bool(np.abs(self.to_mm(corners_px) - other.to_mm(corners_px)).max() < _ROUNDING_MM)
+
+    def __str__(self) -> str:
+        size = "x".join(map(str, self.size_px))
+        words = f"{size} pixels of {'x'.join(f'{mm:.5g}' for mm in self.spacing_mm)} mm"
+        plain = Geometry(self.size_px, self.spacing_mm)
+        if self.origin_mm != plain.origin_mm:
+            words += f", origin {','.join(f'{mm:.5g}' for mm in self.origin_mm)} mm"
+        if self.direction != plain.direction:
+            words += f", direction {','.join(f'{cosine:.4g}' for cosine in self.direction)}"
+        return words
 
     @cached_property
     def _steps_per_mm(self) -> Floats:

@@ -1,12 +1,12 @@
 """The record, without pixels, of what a session decided and who changed it."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 from sonolock.core.result import HoldReason
+from sonolock.core.words import Word
 
 
-class EntryKind(StrEnum):
+class EntryKind(Word):
     """What a journal entry is about."""
 
     GATE = "gate"  # the decision or its reasons changed

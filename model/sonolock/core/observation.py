@@ -1,15 +1,15 @@
 """What a tracker says about one landmark or target."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sonolock.core.frame import Vector
+from sonolock.core.words import Word
 
 
-class State(StrEnum):
+class State(Word):
     """How far a position can be trusted."""
 
     LOST = "lost"  # no position
@@ -45,7 +45,7 @@ class Observation:
     mask: Mask | None = None
 
 
-class SeedWarning(StrEnum):
+class SeedWarning(Word):
     """Why a point may be a poor landmark."""
 
     LOW_STRUCTURE = "low_structure"

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 
 from sonolock.core.frame import Vector
 from sonolock.core.observation import Observation
 from sonolock.core.settings import Purpose
+from sonolock.core.words import Word
 
 
-class HoldReason(StrEnum):
+class HoldReason(Word):
     """Why the beam must be held."""
 
     # The session is not set up to gate.

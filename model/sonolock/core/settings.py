@@ -1,18 +1,18 @@
 """What a session is told about its stream, its geometry in the room and its gate."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Vector
+from sonolock.core.words import Word
 
 SILENT_PERIODS = 3  # this many frame periods without a frame are silence
 
 
-class Purpose(StrEnum):
+class Purpose(Word):
     """What a session is for. Only a live one can allow the beam."""
 
     OFFLINE = "offline"  # files: lockstep, nothing dropped, no frame is ever late

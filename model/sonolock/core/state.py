@@ -36,10 +36,15 @@ def check_point(name: str, point_px: Vector, geometry: Geometry) -> None:
 
 @dataclass(frozen=True)
 class Reference:
-    """Where each landmark is when the target's displacement is zero."""
+    """Where each landmark is when the target's displacement is zero.
+
+    Positions in the image's frame mean something only on the grid on which they were measured,
+    because a change of depth or zoom moves that frame. Positions in the room need no grid.
+    """
 
     positions_mm: Mapping[str, Vector]
     in_room: bool = False  # otherwise in the image's physical frame
+    geometry: Geometry | None = None
 
     def __post_init__(self) -> None:
         lengths = {len(position) for position in self.positions_mm.values()}

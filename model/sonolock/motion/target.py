@@ -40,7 +40,7 @@ class Target:
     """A reference, kept true while landmarks come and go."""
 
     def __init__(self, reference: Reference, agreement_mm: float) -> None:
-        self.in_room = reference.in_room
+        self.in_room, self.geometry = reference.in_room, reference.geometry
         self.axes = len(next(iter(reference.positions_mm.values())))
         self.agreement_mm = agreement_mm
         self._anchors = dict(reference.positions_mm)
@@ -53,14 +53,14 @@ class Target:
 
     @property
     def reference(self) -> Reference | None:
-        return Reference(dict(self._anchors), self.in_room) if self._anchors else None
+        return self._reference_of(self._anchors)
 
     def trusted_reference(self, names: Collection[str]) -> Reference | None:
         """Return the best-known anchors alone, from which the rest can be inferred again."""
         tied = [name for name in self._anchors if self.is_tied(name)]
         if any(name in names and self._is_settled(name) for name in tied):
             tied = [name for name in tied if self._is_settled(name)]
-        return Reference({n: self._anchors[n] for n in tied}, self.in_room) if tied else None
+        return self._reference_of(tied)
 
     def is_tied(self, name: str) -> bool:
         return name in self._anchors and self._tied_at_mm.get(name, 0.0) < math.inf
@@ -122,6 +122,10 @@ class Target:
         self._bridge_mm = plus(self._bridge_mm, jump_mm)
         self._bridged_at_mm = math.hypot(*after[0])
         return math.hypot(*jump_mm)
+
+    def _reference_of(self, names: Collection[str]) -> Reference | None:
+        positions_mm = {name: self._anchors[name] for name in names}
+        return Reference(positions_mm, self.in_room, self.geometry) if names else None
 
     def _is_settled(self, name: str) -> bool:
         return self._tied_at_mm.get(name, 0.0) <= NEAR_MM

@@ -61,9 +61,11 @@ class Locator:
         old, new = before.positions_mm, reference.positions_mm
         return max((math.hypot(*minus(old[n], new[n])) for n in old if n in new), default=0.0)
 
-    def average(self, names: Collection[str], duration_s: float) -> Reference:
+    def average(
+        self, names: Collection[str], duration_s: float, geometry: Geometry | None
+    ) -> Reference:
         positions_mm = self._recent.average(names, duration_s, self._settings.frame_period_s)
-        return Reference(positions_mm, in_room=self._settings.calibration is not None)
+        return Reference(positions_mm, self._settings.calibration is not None, geometry)
 
     def check_fits(self, reference: Reference, geometry: Geometry | None) -> None:
         """Refuse a reference that is in another frame than the window."""
@@ -74,6 +76,19 @@ class Locator:
         axes = {len(position) for position in reference.positions_mm.values()}
         if geometry and axes != {self.axes(geometry)}:
             raise PreconditionError(f"this session's reference needs {self.axes(geometry)} axes")
+        if reference.in_room:
+            return
+        if reference.geometry is None:
+            raise PreconditionError(
+                "this reference does not say on which grid it was made. Seed the landmarks, check "
+                "that the image's size, depth and zoom are as they were, and load it with "
+                "confirm_grid; or zero again"
+            )
+        if geometry and not geometry.is_same_grid(reference.geometry):
+            raise PreconditionError(
+                f"this reference was made on {reference.geometry}, but the image has {geometry}; "
+                "set the scanner as it was, or zero again"
+            )
 
     def axes(self, geometry: Geometry) -> int:
         return 3 if self._settings.calibration else geometry.ndim
@@ -83,7 +98,11 @@ class Locator:
         target = self.target
         if target is None or target.in_room != (self._settings.calibration is not None):
             return None
-        return target if geometry is None or target.axes == self.axes(geometry) else None
+        if geometry is None:
+            return target
+        made_on = target.geometry
+        fits = target.in_room or (made_on is not None and geometry.is_same_grid(made_on))
+        return target if fits and target.axes == self.axes(geometry) else None
 
     def forget_motion(self, name: str | None = None) -> None:
         """Drop the past of one landmark, or of all."""

@@ -233,9 +233,13 @@ class Session:
         ]
         self._edited(f"set {', '.join(changes) or 'the same settings'}", now_s, author)
 
-    def set_reference(self, reference: Reference, now_s: float, author: str = "") -> None:
+    def set_reference(
+        self, reference: Reference, now_s: float, author: str = "", *, confirm_grid: bool = False
+    ) -> None:
         """Load a reference, which vouches that landmarks of the same name are the same points."""
         self._begin(now_s)
+        if confirm_grid and reference.geometry is None:
+            reference = replace(reference, geometry=self._geometry)
         self._locator.check_fits(reference, self._geometry)
         self._take_reference(reference, "loaded the reference", now_s, author)
 
@@ -244,7 +248,7 @@ class Session:
         self._begin(now_s)
         if self._warden.is_blind:
             raise PreconditionError("cannot zero while no usable frames arrive; check the stream")
-        reference = self._locator.average(self._roster.names, duration_s)
+        reference = self._locator.average(self._roster.names, duration_s, self._geometry)
         self._take_reference(reference, f"zeroed over {duration_s:g} s", now_s, author)
         return reference
 
@@ -293,7 +297,8 @@ class Session:
             for name, point_px in seed.points_px.items():
                 yield from self.seed(name, seed.frame, point_px, now_s, author)
         if snapshot.reference:
-            self._take_reference(snapshot.reference, "restored the reference", now_s, author)
+            reference = replace(snapshot.reference, geometry=snapshot.geometry)
+            self._take_reference(reference, "restored the reference", now_s, author)
 
     @property
     def _calibration_void(self) -> bool:

@@ -470,19 +470,25 @@ class Reference(_message.Message):
 
     POSITIONS_MM_FIELD_NUMBER: _builtins.int
     IN_ROOM_FIELD_NUMBER: _builtins.int
+    GEOMETRY_FIELD_NUMBER: _builtins.int
     in_room: _builtins.bool
     """Otherwise in the image's physical frame."""
     @_builtins.property
     def positions_mm(self) -> _containers.MessageMap[_builtins.str, Global___Point]: ...
+    @_builtins.property
+    def geometry(self) -> Global___Geometry:
+        """The grid on which positions in the image's frame were measured. They fit no other."""
+
     def __init__(
         self,
         *,
         positions_mm: _abc.Mapping[_builtins.str, Global___Point] | None = ...,
         in_room: _builtins.bool = ...,
+        geometry: Global___Geometry | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_room", b"in_room", "positions_mm", b"positions_mm"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry", "in_room", b"in_room", "positions_mm", b"positions_mm"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1418,8 +1424,11 @@ class SetReferenceRequest(_message.Message):
 
     REFERENCE_FIELD_NUMBER: _builtins.int
     ZERO_HERE_S_FIELD_NUMBER: _builtins.int
+    CONFIRM_GRID_FIELD_NUMBER: _builtins.int
     zero_here_s: _builtins.float
     """"Zero here": the mean position over this many past seconds; 0 takes the latest frame."""
+    confirm_grid: _builtins.bool
+    """For a reference that names no grid: the caller has checked that it is the session's own."""
     @_builtins.property
     def reference(self) -> Global___Reference:
         """One that was exported earlier."""
@@ -1429,10 +1438,11 @@ class SetReferenceRequest(_message.Message):
         *,
         reference: Global___Reference | None = ...,
         zero_here_s: _builtins.float = ...,
+        confirm_grid: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reference", b"reference", "source", b"source", "zero_here_s", b"zero_here_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reference", b"reference", "source", b"source", "zero_here_s", b"zero_here_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm_grid", b"confirm_grid", "reference", b"reference", "source", b"source", "zero_here_s", b"zero_here_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["reference", "zero_here_s"]  # noqa: Y015
     _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015

@@ -1,14 +1,14 @@
 """Enumerations, which are matched by name."""
 
-from enum import StrEnum
 from typing import Any, Generic, TypeVar
 
 from sonolock.core.observation import SeedWarning, State
 from sonolock.core.result import HoldReason
 from sonolock.core.settings import Purpose
+from sonolock.core.words import Word
 from sonolock.v1 import tracking_pb2 as pb
 
-E = TypeVar("E", bound=StrEnum)
+E = TypeVar("E", bound=Word)
 
 
 class Codes(Generic[E]):

@@ -64,7 +64,8 @@ def _given(message: pb.SessionSettings) -> dict[str, Any]:
 
 def encode_reference(reference: Reference) -> pb.Reference:
     positions = {name: pb.Point(coordinates=p) for name, p in reference.positions_mm.items()}
-    return pb.Reference(positions_mm=positions, in_room=reference.in_room)
+    geometry = encode_geometry(reference.geometry) if reference.geometry else None
+    return pb.Reference(positions_mm=positions, in_room=reference.in_room, geometry=geometry)
 
 
 def decode_reference(message: pb.Reference) -> Reference:
@@ -73,7 +74,9 @@ def decode_reference(message: pb.Reference) -> Reference:
     positions = message.positions_mm
     # Sorted, since a map's order differs from run to run and sums must not.
     return Reference(
-        {name: tuple(positions[name].coordinates) for name in sorted(positions)}, message.in_room
+        {name: tuple(positions[name].coordinates) for name in sorted(positions)},
+        message.in_room,
+        decode_geometry(message.geometry) if message.HasField("geometry") else None,
     )
 
 

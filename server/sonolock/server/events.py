@@ -61,7 +61,9 @@ def edit(session: Session, event: Event, frame: Frame | None) -> Work[SeedReport
         case "update":
             session.update(apply_update(event.update, session.settings), *when)
         case "set_reference" if event.set_reference.HasField("reference"):
-            session.set_reference(decode_reference(event.set_reference.reference), *when)
+            request = event.set_reference
+            reference = decode_reference(request.reference)
+            session.set_reference(reference, *when, confirm_grid=request.confirm_grid)
         case "set_reference" if event.set_reference.HasField("zero_here_s"):
             session.zero_here(event.set_reference.zero_here_s, *when)
         case "set_reference":
