@@ -8,7 +8,9 @@ import functools
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from queue import SimpleQueue
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from typing_extensions import Self
 
 from sonolock.client.client import DEFAULT_ADDRESS, AsyncClient
 from sonolock.client.connection import Credentials, Resource

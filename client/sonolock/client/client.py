@@ -2,9 +2,10 @@
 
 import uuid
 from dataclasses import replace
-from typing import Literal, Self, Unpack
+from typing import Literal
 
 from google.protobuf.message import DecodeError
+from typing_extensions import Self, Unpack
 
 from sonolock.client.connection import Connection, Credentials
 from sonolock.client.images import Spacing, as_spacing

@@ -6,10 +6,11 @@ from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
+from typing_extensions import Self, Unpack
 
 from sonolock.client.connection import Connection
 from sonolock.client.feeder import Feeder, Packed

@@ -3,9 +3,10 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import grpc
+from typing_extensions import Self
 
 from sonolock.client.connection import WRITE_ERRORS, Connection, admitted
 from sonolock.client.expiry import Dated, nothing_yet
@@ -47,9 +48,7 @@ class AsyncWatcher:
 
     async def start(self) -> Self:
         """Wait for the first result, so that a wrong id or a missing right is an error."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._connection.timeout_s):
-                await self._inbox.wait()
+        await self._wait(self._connection.timeout_s)
         if self._error or not self._inbox:
             await self.close()
             raise self._error or UnavailableError(f"no answer from {self._connection.address}")
@@ -65,9 +64,7 @@ class AsyncWatcher:
         if self._told.result.beam_on:
             left_s = self._told.expires_at_s - time.monotonic()
             timeout_s = left_s if timeout_s is None else min(timeout_s, left_s)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                await self._inbox.wait()
+        await self._wait(timeout_s)
         self._told, frame = self._inbox.take() or (self._latest, None)
         result = self._told.now()
         if not result.beam_on:
@@ -95,6 +92,15 @@ class AsyncWatcher:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _wait(self, timeout_s: float | None) -> None:
+        """Wait until the inbox holds a result or is closed, but no longer than the time-out."""
+        # Python 3.10 has no `asyncio.timeout`, and its `wait_for` can swallow a cancellation.
+        arrival = asyncio.create_task(self._inbox.wait())
+        try:
+            await asyncio.wait([arrival], timeout=timeout_s)
+        finally:
+            arrival.cancel()
 
     async def _run(self) -> None:
         while True:

@@ -3,7 +3,7 @@
 from enum import Enum
 
 
-class Word(str, Enum):  # noqa: UP042
+class Word(str, Enum):
     """Behaves like `enum.StrEnum`, which the SDK cannot use because it runs on Python 3.10."""
 
     __str__ = str.__str__
