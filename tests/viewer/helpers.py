@@ -19,6 +19,7 @@ from pydicom.uid import UltrasoundMultiFrameImageStorage, generate_uid
 from sonolock.client import SonolockError
 
 PATIENCE_MS = 30_000
+SLIDER_KNOB_PX = 16
 FPS, SPACING_MM = 10.0, 0.5
 SONOLOCK = [sys.executable, "-m", "sonolock.cli"]
 # So lax that a loaded computer holds no beam. Each "beam on" is then valid for ten seconds.
@@ -139,23 +140,37 @@ def position_mm(page, name):
 
 
 def scrub_to(page, index):
-    page.locator("#scrubber").evaluate(
-        "(bar, index) => { bar.value = index; bar.dispatchEvent(new Event('input')); }", index
-    )
+    """Pause, and click the slider where that frame is."""
+    bar = page.locator("#scrubber")
+    bar.press("ArrowLeft")
+    expect(page.locator("#play")).to_have_text("Play")
+    box, share = bar.bounding_box(), index / int(bar.get_attribute("max"))
+    x = SLIDER_KNOB_PX / 2 + share * (box["width"] - SLIDER_KNOB_PX)
+    bar.click(position={"x": x, "y": box["height"] / 2})
     expect(page.locator("#position")).to_contain_text(re.compile(rf"^\w+ +{index} /"))
     expect(page.locator("#play")).to_have_text("Play")
     expect(page.locator("#notice")).not_to_contain_text("Tracking up to here")
 
 
+def type_into(field, text):
+    """Click a field and type over what it holds, key by key, so that the page sees every key."""
+    field.click()
+    keyboard = field.page.keyboard
+    keyboard.press("ControlOrMeta+a")
+    keyboard.press("Backspace")
+    keyboard.type(text)
+    expect(field).to_have_value(text)
+
+
 def set_window(page, **limits):
     for axis, (low, high) in limits.items():
-        page.get_by_label(f"{axis} low limit").fill(low)
-        page.get_by_label(f"{axis} high limit").fill(high)
+        type_into(page.get_by_label(f"{axis} low limit"), low)
+        type_into(page.get_by_label(f"{axis} high limit"), high)
     page.click("#set-window")
 
 
 def zero_here(page, seconds="0"):
-    page.fill("#duration", seconds)
+    type_into(page.locator("#duration"), seconds)
     page.click("#zero-here")
 
 
@@ -166,3 +181,10 @@ def note_verdicts(page):
         new MutationObserver(() => verdicts.add(document.getElementById("verdict")?.textContent))
             .observe(document, {subtree: true, childList: true});
     """)
+
+
+def note_commands(page):
+    """Return a list that gathers the name of every command that the page sends."""
+    commands = []
+    page.on("request", lambda r: r.method == "POST" and commands.append(r.post_data_json["do"]))
+    return commands

@@ -9,11 +9,13 @@ from tests.viewer.helpers import (
     SPACING_MM,
     click_pixel,
     drawn_at,
+    note_commands,
     note_verdicts,
     position_mm,
     row,
     scrub_to,
     set_window,
+    type_into,
     write_cine,
     zero_here,
 )
@@ -63,17 +65,44 @@ def test_a_click_on_a_dicom_export_tracks_the_vessel(page, view, cine, shots):
     assert all(url.startswith(viewer.url) for url in requests)
 
 
+def test_space_plays_and_pauses_whatever_was_used_last(page, view, cine, shots):
+    commands = note_commands(page)
+    page.goto(view(cine).url)
+    expect(page.locator("#hint")).to_contain_text("Click a vessel")
+    click_pixel(page, shots[0].truth_px[0])
+    expect(row(page, "L1")).to_contain_text("Tracking")
+    scrub_to(page, 3)
+
+    def zero_by_enter():
+        type_into(page.locator("#duration"), "0")
+        page.keyboard.press("Enter")
+
+    for use, command in (
+        (lambda: zero_here(page), "zero"),
+        (zero_by_enter, "zero"),
+        (lambda: set_window(page, y=("-3", "3")), "window"),
+        (lambda: page.click("#forward"), "seek"),
+    ):
+        commands.clear()
+        with page.expect_response("**/commands"):
+            use()
+        for label in ("Pause", "Play"):
+            page.keyboard.press("Space")
+            expect(page.locator("#play")).to_have_text(label)
+        assert commands == [command, "play", "pause"]
+
+
 def test_landmarks_are_named_judged_reseeded_and_removed(page, view, cine, shots):
     name = "<img src=x onerror=alert(1)>"
     page.goto(view(cine).url)
     expect(page.locator("#stamp")).to_have_text("FILE")
-    page.fill("#name", name)
+    type_into(page.locator("#name"), name)
     click_pixel(page, (35, 60))  # just inside the fan
     expect(row(page, name)).to_contain_text("Near the fan's edge")
     assert page.locator("img").count() == 0
 
     scrub_to(page, 10)
-    page.fill("#name", name)
+    type_into(page.locator("#name"), name)
     click_pixel(page, shots[10].truth_px[1])
     expect(page.locator("#refusal")).to_contain_text(f"there is a landmark '{name}' already")
     row(page, name).get_by_role("button", name="Re-seed").click()
@@ -101,9 +130,9 @@ def test_a_file_without_a_scale_asks_for_one(page, view, shots, tmp_path):
     expect(page.locator("#notice")).to_contain_text("spacing")
     click_pixel(page, shots[0].truth_px[0])
     expect(page.locator("#refusal")).to_contain_text("spacing")
-    page.get_by_label("x pixel size").fill("0.5")
-    page.get_by_label("y pixel size").fill("0.5")
-    page.fill("#fps", "10")
+    type_into(page.get_by_label("x pixel size"), "0.5")
+    type_into(page.get_by_label("y pixel size"), "0.5")
+    type_into(page.locator("#fps"), "10")
     page.get_by_role("button", name="Use these").click()
     expect(page.locator("#notice")).to_be_hidden()
     click_pixel(page, shots[0].truth_px[0])

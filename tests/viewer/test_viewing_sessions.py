@@ -19,11 +19,13 @@ from tests.viewer.helpers import (
     SPACING_MM,
     Scanner,
     click_pixel,
+    note_commands,
     note_verdicts,
     position_mm,
     row,
     scrub_to,
     set_window,
+    type_into,
     zero_here,
 )
 
@@ -73,7 +75,7 @@ def test_a_session_is_set_up_and_armed_without_code(page, view, server, client, 
         assert session.info().settings.window == Window((-math.inf, -3), (math.inf, 2.5))
         zero_here(page)
         expect(page.locator("#arm")).to_be_enabled()
-        page.get_by_label("y high limit").fill("9")  # typed, but not in force
+        type_into(page.get_by_label("y high limit"), "9")  # typed, but not in force
         expect(page.locator("#arm")).to_be_disabled()
         page.keyboard.press("Escape")
 
@@ -97,6 +99,37 @@ def test_a_session_is_set_up_and_armed_without_code(page, view, server, client, 
         expect(page.locator("#armed")).to_contain_text("Disarmed")
         row(page, "L1").get_by_role("button", name="Remove").click()
         wait_for(lambda: not session.info().landmarks)
+
+
+def test_a_key_presses_only_the_button_that_tab_has_reached(page, live):
+    commands, keyboard = note_commands(page), page.keyboard
+
+    def stray_keys():
+        for key in ("Space", "Enter"):
+            keyboard.press(key)
+
+    page.click("#disarm")
+    page.click("#arm")
+    expect(page.locator("#armed")).to_have_text("● Armed")
+    live.session.disarm()  # as the session does by itself after a long loss
+    expect(page.locator("#arm")).to_be_enabled()
+    stray_keys()
+
+    page.hover("#arm")  # the operator presses, thinks better of it, and slides off
+    page.mouse.down()
+    page.mouse.move(5, 5)
+    page.mouse.up()
+    stray_keys()
+
+    page.click("#duration")
+    keyboard.press("Tab")
+    keyboard.press("Tab")
+    expect(page.locator("#arm")).to_be_focused()
+    assert commands == ["disarm", "arm"]
+    keyboard.press("Space")
+    stray_keys()
+    expect(page.locator("#verdict")).to_have_text("BEAM ON")
+    assert commands == ["disarm", "arm", "arm"]
 
 
 def test_the_page_holds_when_the_viewer_freezes_or_dies(page, live):

@@ -18,10 +18,14 @@ export function setUpGate(redraw) {
   const side = (n) => [...limits.children].map((row) => readNumber(row.querySelectorAll("input")[n]));
   onSubmit("window", () => ({ do: "window", low_mm: side(0), high_mm: side(1) }), () => (inForce = ""));
   onSubmit("zero", () => ({ do: "zero", duration_s: readNumber(byId("duration")) ?? 0 }));
-  limits.oninput = redraw;
-  limits.onkeydown = ({ key }) => key === "Escape" && (byId("window").reset(), redraw());
-  byId("arm").onclick = () => send({ do: "arm", ...reviewed });
-  byId("disarm").onclick = () => send({ do: "disarm" });
+  limits.addEventListener("input", redraw);
+  addEventListener("keydown", ({ key }) => {
+    if (key !== "Escape") return;
+    byId("window").reset();
+    redraw();
+  });
+  byId("arm").addEventListener("click", () => send({ do: "arm", ...reviewed }));
+  byId("disarm").addEventListener("click", () => send({ do: "disarm" }));
 }
 
 export function drawGate({ scene, axes, isCurrent, isKnown, canEdit }) {

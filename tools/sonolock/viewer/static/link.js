@@ -51,4 +51,4 @@ export async function send(command) {
   return !refusal;
 }
 
-byId("refusal").lastChild.onclick = () => (byId("refusal").hidden = true);
+byId("refusal").lastChild.addEventListener("click", () => (byId("refusal").hidden = true));

@@ -3,6 +3,7 @@
 import { isFed, showBanner } from "./banner.js";
 import { drawCharts } from "./charts.js";
 import { byId, setTextOrHide } from "./dom.js";
+import { setUpFocus } from "./focus.js";
 import { drawGate, setUpGate } from "./gate.js";
 import { drawLandmarks, selection, setUpLandmarks } from "./landmarks.js";
 import { follow } from "./link.js";
@@ -89,6 +90,7 @@ function stampOf({ scene, isCurrent }) {
   return [origin, isCurrent ? "" : "OLD IMAGE"].filter(Boolean).join(" · ");
 }
 
+setUpFocus();
 setUpLandmarks(redraw);
 setUpGate(redraw);
 setUpTransport();

@@ -22,7 +22,7 @@ export async function develop(picture, jpegs) {
 
 /** Call back with the clicked picture's number, the pixel, and the name of a ring round it. */
 export function onPress(callback) {
-  stage.oncontextmenu = (event) => event.preventDefault();
+  stage.addEventListener("contextmenu", (event) => event.preventDefault());
   stage.onpointerdown = (event) => {
     if (shown?.planes.length !== 1 || event.target === stage) return;
     // A finger may be starting to scroll, so its press counts only once it has become a tap.

@@ -26,18 +26,18 @@ function toggle() {
 const step = (by) => seek((wanted ?? playback.index) + by);
 
 export function setUpTransport() {
-  byId("play").onclick = toggle;
-  byId("back").onclick = () => step(-1);
-  byId("forward").onclick = () => step(1);
-  scrubber.oninput = () => seek(scrubber.valueAsNumber);
-  scrubber.onpointerdown = () => (isHeld = true);
+  byId("play").addEventListener("click", toggle);
+  byId("back").addEventListener("click", () => step(-1));
+  byId("forward").addEventListener("click", () => step(1));
+  scrubber.addEventListener("input", () => seek(scrubber.valueAsNumber));
+  scrubber.addEventListener("pointerdown", () => (isHeld = true));
   for (const type of ["pointerup", "pointercancel"]) addEventListener(type, () => (isHeld = false));
   addEventListener("keydown", (event) => {
     const action = { " ": toggle, ArrowLeft: () => step(-1), ArrowRight: () => step(1) }[event.key];
     const isTaken = event.target.matches(`input:not(#scrubber)${event.key === " " ? ", button" : ""}`);
     if (!playback || !action || isTaken || event.altKey || event.metaKey) return;
     event.preventDefault();
-    action();
+    if (!(event.repeat && action === toggle)) action();
   });
   byId("scale").onsubmit = (event) => {
     event.preventDefault();
