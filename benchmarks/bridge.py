@@ -15,9 +15,9 @@ import numpy as np
 from benchmarks.report import Row, show
 from sonolock.cli.local_server import LocalServer
 from sonolock.client import Client
+from sonolock.igtl.calibration import px_to_mm
 from sonolock.igtl.contents import Image, encode_image
 from sonolock.igtl.messages import encode
-from sonolock.igtl.scans import px_to_mm
 from sonolock.phantom.liver import Phantom, PhantomSettings
 
 FPS, FRAMES, WARM_UP = 30, 600, 30

@@ -11,6 +11,7 @@ import numpy as np
 
 from sonolock.client import AsyncClient, Purpose, SessionSettings, Window
 from sonolock.igtl.bridge import Bridge
+from sonolock.igtl.calibration import px_to_mm
 from sonolock.igtl.contents import (
     Image,
     decode_points,
@@ -20,7 +21,6 @@ from sonolock.igtl.contents import (
 )
 from sonolock.igtl.hub import Hub
 from sonolock.igtl.messages import encode, read_message
-from sonolock.igtl.scans import px_to_mm
 from sonolock.igtl.settings import BridgeSettings
 from tests.serving import wait_for
 
@@ -32,6 +32,16 @@ PATIENT = SessionSettings(
     frozen_after_s=10,
     latch_after_s=60,
     window=Window((-3, -3), (3, 3)),
+)
+
+# The ImageToProbe matrix of Plus's stock configuration for a Philips iE33.
+IE33 = np.array(
+    [
+        [-0.327088, -0.634176, -0.110455, 26.7221],
+        [0.640602, -0.33286, 0.0141096, 21.4528],
+        [-0.0633107, -0.0916028, 0.713419, 19.2451],
+        [0, 0, 0, 1],
+    ]
 )
 
 
@@ -63,7 +73,11 @@ class Rig:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._ticks = 0
-        self.call(self._start(address, changes))
+        try:
+            self.call(self._start(address, changes))
+        except Exception:
+            self.close()
+            raise
         if "scanner" not in changes:
             wait_for(lambda: len(self.scanner))
 
@@ -104,7 +118,16 @@ class Rig:
         task.cancel()
         await asyncio.gather(task, return_exceptions=True)
 
+    def crash(self):
+        """Stop as a killed process does, without ending the session."""
+        self.call(self._stop(self.running))
+        self.call(self.bridge.session.detach())
+        self.bridge._keeper.session = None
+        self.close()
+
     def close(self):
+        if self._loop.is_closed():
+            return
         self.call(self._stack.aclose())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -157,7 +180,7 @@ class Rig:
         wait_for(lambda: (gate := self.gate)["beam"] == "hold" and reason in gate["reasons"])
 
     def tell(self, message):
-        self.soon(self._writer.write, encode(message))
+        self.soon(self._writer.write, encode(message, max_version=2))
 
     def ask(self, request):
         count = len(self.of("Reply"))

@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sonolock.client import Calibration, Window
+from sonolock.client import Window
 from sonolock.core.errors import InvalidInputError
 from sonolock.igtl import hub
+from sonolock.igtl.calibration import ProbeCalibration, px_to_mm
 from sonolock.igtl.contents import (
     Image,
     Point,
@@ -23,12 +24,11 @@ from sonolock.igtl.contents import (
     encode_string,
     encode_transform,
 )
-from sonolock.igtl.files import read_reference
-from sonolock.igtl.messages import encode
-from sonolock.igtl.scans import px_to_mm
+from sonolock.igtl.messages import Message, encode
+from sonolock.igtl.references import read_reference
 from sonolock.phantom.playing import PROBE_TO_ROOM
 from sonolock.v1.tracking_pb2 import Snapshot
-from tests.igtl.rig import PATIENT, gate_fields
+from tests.igtl.rig import IE33, PATIENT, gate_fields
 from tests.serving import LocalServer, wait_for
 
 # A quarter turn and a shift, as a scanner might place its image.
@@ -51,7 +51,11 @@ def test_points_in_and_out_are_in_the_scanners_coordinates(rig):
     assert rig.ask("status").startswith("error: there is no session")
     rig.scan(px_to_world=PLACED)
     assert "placed b" in rig.ask(encode_points("F", points(rig.shot), 0))
-    assert_at(rig.scan(2.0, px_to_world=PLACED), points(rig.shot))
+    rig.scan(px_to_world=PLACED)
+    rig.ask("zero")
+    moved = rig.scan(2.0, px_to_world=PLACED)
+    assert_at(moved, points(rig.shot))
+    assert decode_transform(moved["Target"])[:3, 3] == pytest.approx((0, 2, 0), abs=0.5)
 
 
 def test_a_list_sent_again_moves_only_the_points_that_changed(rig):
@@ -113,6 +117,28 @@ def test_silence_holds_and_takes_the_positions_back(rig):
     rig.beam_on()
     rig.await_hold("silence")
     wait_for(lambda: not decode_points(rig.of("Tracked")[-1]))
+    assert {message.header_version for message in rig.received} == {1}
+
+
+def test_slicer_gets_an_empty_list_with_a_body(rig):
+    rig = rig()
+    rig.tell(Message("STATUS", "", 0, bytes(31), {"dummy": "dummy"}))  # as Slicer greets a server
+    rig.ask("status")
+    emptied = rig.scan()["Tracked"]
+    assert (emptied.header_version, len(emptied.metadata), decode_points(emptied)) == (2, 1, [])
+
+
+def test_an_idle_plus_server_is_redialled_although_it_sends_status(rig, monkeypatch, caplog):
+    monkeypatch.setattr("sonolock.igtl.scanner.IDLE_S", 0.5)
+    rig, status = rig(), Message("STATUS", "", 0, bytes(31))
+    wait_for(lambda: rig.emit(status) or "no IMAGE came for 0.5 s" in caplog.text)
+
+
+def test_two_poses_whose_names_are_cut_to_the_same_are_refused(rig, caplog):
+    rig = rig(pose_name="TransducerToReference")
+    poses = (("TransducerToReference", PROBE_TO_ROOM), ("TransducerToReference2", np.eye(4)))
+    rig.emit(*(encode_transform(name, matrix, 5.0) for name, matrix in poses))
+    wait_for(lambda: "give one of them a shorter name" in caplog.text)
 
 
 @pytest.mark.parametrize("how", ["closed", "bad crc", "too large"])
@@ -156,12 +182,13 @@ def test_a_zoom_holds_and_a_second_stream_is_ignored(rig):
 
 
 def test_the_probes_pose_gives_room_coordinates_and_holds_when_invalid_or_silent(rig):
-    calibration = Calibration(tuple(np.eye(4).ravel()), max_pose_age_s=1.0)
+    calibration = ProbeCalibration(np.eye(4), 2, max_pose_age_s=1.0)
     window = Window((-3, -np.inf, -3), (3, np.inf, 3))
-    rig = rig(pose_name="Probe", session=replace(PATIENT, calibration=calibration, window=window))
+    name = "TransducerToReference"  # one letter more than a header holds
+    rig = rig(pose_name=name, calibration=calibration, session=replace(PATIENT, window=window))
 
     def pose(matrix):
-        return lambda stamp_s: [encode_transform("Probe", matrix, stamp_s)]
+        return lambda stamp_s: [encode_transform(name, matrix, stamp_s)]
 
     rig.beam_on(beside=pose(PROBE_TO_ROOM))
     to_room = PROBE_TO_ROOM @ px_to_mm(rig.shot.frame.geometry)
@@ -180,7 +207,10 @@ def test_a_frozen_or_restarted_service_holds_and_the_session_comes_back_disarmed
         rig.beam_on()
         reference = rig.call(rig.bridge.session.info()).reference
         wait_for(
-            lambda: rig.scan() and Snapshot.FromString(rig.bridge._snapshot).HasField("reference")
+            lambda: (
+                rig.scan()
+                and Snapshot.FromString(rig.bridge._keeper.snapshot).HasField("reference")
+            )
         )
         first.process.send_signal(signal.SIGSTOP)
         rig.await_hold("expired")
@@ -238,7 +268,8 @@ def test_a_stalled_or_malformed_client_is_cut_off_and_the_rest_are_served(rig):
     assert rig.scan()["beam"] == "hold"
 
 
-def test_volumes(rig):
+@pytest.fixture(scope="module")
+def volumes():
     from sonolock.phantom.volume import VolumePhantom
     from sonolock.volume.build import build_library
     from sonolock.volume.views import Example
@@ -246,7 +277,22 @@ def test_volumes(rig):
     phantom = VolumePhantom()
     first, later = phantom.at(0.0), phantom.at(1.2)
     library, _ = build_library([Example(first.frame, first.mask)])
-    rig = rig(library=library.to_bytes(), session=replace(PATIENT, window=None))
-    to_ras = np.diag([-1, -1, 1, 1])
-    image = Image(later.frame.pixels[..., None], to_ras @ px_to_mm(phantom.geometry), is_lps=False)
-    assert_at(rig.scan(image=image), [Point("target", tuple(later.centre_mm * (-1, -1, 1)))])
+    return library.to_bytes(), first, later
+
+
+@pytest.mark.parametrize("is_calibrated", [False, True])
+def test_a_volumes_target_and_position_are_in_the_same_coordinates(rig, volumes, is_calibrated):
+    library, *shots = volumes
+    grid, calibration = shots[0].frame.geometry, None
+    embedded = truth = np.diag([-1, -1, 1, 1]) @ px_to_mm(grid)
+    if is_calibrated:  # and sent in the probe's frame, as by Plus
+        embedded = IE33 * (*grid.spacing_mm / np.linalg.norm(IE33[:3, :3], axis=0), 1)
+        calibration, truth = ProbeCalibration(embedded, 3, PROBE_TO_ROOM), PROBE_TO_ROOM @ embedded
+    rig = rig(library=library, calibration=calibration, session=replace(PATIENT, window=None))
+    first, later = (Image(shot.frame.pixels[..., None], embedded, is_lps=False) for shot in shots)
+    start_mm, end_mm = (truth[:3] @ (*grid.to_px(shot.centre_mm), 1) for shot in shots)
+    rig.scan(image=first)
+    assert "reference set" in rig.ask("zero")
+    answer = wait_for(lambda: "Target" in (answer := rig.scan(image=later)) and answer)
+    assert_at(answer, [Point("target", tuple(end_mm))])
+    assert decode_transform(answer["Target"])[:3, 3] == pytest.approx(end_mm - start_mm, abs=1)

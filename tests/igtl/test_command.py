@@ -9,16 +9,17 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from sonolock.core.errors import InvalidInputError
+from sonolock.core.frame import Geometry
 from sonolock.core.state import Reference
-from sonolock.igtl.files import read_matrix, read_reference, split_scale, write_reference
+from sonolock.igtl.references import read_reference, write_reference
 from tests.igtl.rig import free_port
 from tests.serving import wait_for
 
 PAGE = (Path(__file__).parents[2] / "docs" / "openigtlink.md").read_text()
+VERSION_1 = '{"version": 1, "positions_mm": {"a": [80.5, 48.0]}, "in_room": false}'
 
 
 @contextmanager
@@ -78,32 +79,41 @@ def test_the_pages_rehearsal_ends_with_the_beam_on_and_then_off():
         ("--pose Probe", "need --image-to-probe"),
         ("--library absent.library", "cannot read the library"),
         ("--window 3", "LOW:HIGH"),
+        ("--reference {}/old.json", "add --confirm-grid"),
+        ("--image-to-probe {}/stock.txt --pose P", "placeholder"),
         ("--scanner plus", "HOST:PORT"),
         ("", "check that `sonolock serve` runs"),
     ],
 )
-def test_a_bad_option_is_one_line(options, message):
+def test_a_bad_option_is_one_line(options, message, tmp_path):
+    (tmp_path / "old.json").write_text(VERSION_1)
+    (tmp_path / "stock.txt").write_text("0.2 0 0 0  0 0.2 0 0  0 0 0.2 0  0 0 0 1")
+    options = options.format(tmp_path)
     with running(f"sonolock bridge --server 127.0.0.1:{free_port()} {options}") as bridge:
         error = bridge.stderr.read()
         assert (bridge.wait(), error.count("\n")) == (1, 1)
     assert message in error
 
 
-@pytest.mark.parametrize("row_end", ["\n", " "])
-def test_a_calibration_from_pixels_gives_the_spacing(tmp_path, row_end):
-    rows = ["0 -0.3 0 5", "0.2 0 0 6", "0 0 0.25 7", "0 0 0 1"]
-    (tmp_path / "a.txt").write_text(row_end.join(rows))
-    rigid, spacing_mm = split_scale(read_matrix(tmp_path / "a.txt"))
-    assert np.array_equal(rigid, [[0, -1, 0, 5], [1, 0, 0, 6], [0, 0, 1, 7], [0, 0, 0, 1]])
-    assert spacing_mm == (0.2, 0.3, 0.25)
-    assert split_scale(rigid)[1] is None
+def test_a_reference_of_version_1_opens_without_a_grid(tmp_path):
+    (tmp_path / "old.json").write_text(VERSION_1)
+    assert read_reference(tmp_path / "old.json") == Reference({"a": (80.5, 48.0)})
 
 
 @pytest.mark.parametrize(
-    "change", [{"version": 2}, {"in_room": "no"}, {"positions_mm": {"a": "x"}}, {"positions_mm": 1}]
+    "change",
+    [
+        {"version": 3},
+        {"in_room": "no"},
+        {"positions_mm": {"a": "x"}},
+        {"positions_mm": 1},
+        {"geometry": {}},
+        {"geometry": "640x480"},
+    ],
 )
 def test_a_reference_comes_back_unless_it_is_damaged(tmp_path, change):
-    path, reference = tmp_path / "a.json", Reference({"a": (1.0, 2.0, 3.0)}, in_room=True)
+    grid = Geometry((4, 5, 6), (0.7, 0.8, 0.9), (1, 2, 3), (0, 1, 0, -1, 0, 0, 0, 0, 1))
+    path, reference = tmp_path / "a.json", Reference({"a": (1.0, 2.0, 3.0)}, geometry=grid)
     write_reference(path, reference)
     assert read_reference(path) == reference
     path.write_text(json.dumps(json.loads(path.read_text()) | change))

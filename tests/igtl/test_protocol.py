@@ -29,7 +29,7 @@ DECODERS = (
 
 
 def by_pyigtl(message):
-    data = encode(message)
+    data = encode(message, max_version=2)
     header = pyigtl.MessageBase.parse_header(data[:58])
     theirs = pyigtl.MessageBase.create_message(header["message_type"])
     theirs.unpack(header, data[58:])
@@ -85,6 +85,22 @@ def test_pyigtl_reads_ours():
     assert by_pyigtl(contents.encode_string("S", "groß", 0)).string == "groß"
     points = by_pyigtl(contents.encode_points("P", [Point("ä" * 40, (1, 2, 3))], 0))
     assert (points.names, points.positions) == (["ä" * 32], [(1, 2, 3)])
+
+
+def test_an_empty_list_of_points_is_long_enough_for_slicer_to_unpack():
+    empty = contents.encode_points("P", [], 0)
+    assert len(encode(empty, max_version=2)) > 58 + 12 + 2  # two headers and an empty index
+    theirs = by_pyigtl(empty)
+    assert (theirs.names, theirs.metadata) == ([], empty.metadata)
+
+
+def test_a_long_name_matches_its_cut_form_unless_the_metadata_tells_them_apart():
+    cut = parse(encode(Message("TRANSFORM", "TransducerToReference", 0, b"")))
+    assert cut.is_from("TransducerToReference")
+    assert not cut.is_from("TransducerToRef")
+    other = Message("TRANSFORM", cut.device, 0, b"", {"IGTL_DEVICE_NAME": "TransducerToReference2"})
+    assert other.is_from("TransducerToReference2")
+    assert not other.is_from("TransducerToReference")
 
 
 def test_a_size_past_the_limit_is_refused_from_the_header_alone():

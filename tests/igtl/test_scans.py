@@ -32,7 +32,7 @@ def test_a_tracked_2d_image_keeps_its_grid_until_it_is_zoomed():
     stream = maker()
     turns = np.random.default_rng(0).normal(size=(20, 3))
     assert {made(stream, turn=turn).frame.geometry.spacing_mm for turn in turns} == {(0.3, 0.4)}
-    assert made(stream, spacing_mm=(0.301, 0.4, 1)).frame.geometry.spacing_mm == (0.301, 0.4)
+    assert made(stream, spacing_mm=(0.303, 0.4, 1)).frame.geometry.spacing_mm == (0.303, 0.4)
 
 
 def test_points_go_between_pixels_and_the_scanners_coordinates():
@@ -69,6 +69,16 @@ def test_a_placeholder_needs_a_spacing_which_a_zoom_then_voids():
     assert made(stream, spacing_mm=(1, 1, 5)).to_world((4, 8)) == pytest.approx((6, 8, 7))
     with pytest.raises(InvalidInputError, match="zoom"):
         made(stream, spacing_mm=(0.9, 0.9, 5))
+
+
+@pytest.mark.parametrize("samples", [PIXELS[:1], PIXELS])
+def test_the_stock_matrix_of_plus_is_a_placeholder_but_a_measured_0_2_mm_is_not(samples):
+    stock = {"is_lps": False, "spacing_mm": (0.2, 0.2, 0.2), "origin_mm": (0, 0, 0)}
+    with pytest.raises(InvalidInputError, match=r"0\.2.*placeholder.*--spacing"):
+        made(maker(), samples, **stock)
+    assert made(maker(spacing_mm=(0.2,)), samples, **stock).frame.geometry.spacing_mm[0] == 0.2
+    for measured in ({"turn": (0, 0, 0.1)}, {"origin_mm": (-20, 0, 0)}):
+        assert made(maker(), samples, **stock | measured).frame.geometry.spacing_mm[0] == 0.2
 
 
 def test_colour_and_deep_pixels_become_steady_grey():

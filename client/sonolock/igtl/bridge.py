@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import Self
 
 from sonolock.client import AsyncClient, AsyncSession, UnavailableError
@@ -21,14 +21,14 @@ from sonolock.igtl.contents import (
     encode_string,
 )
 from sonolock.igtl.hub import Hub
+from sonolock.igtl.keeper import SessionKeeper
 from sonolock.igtl.messages import Message
 from sonolock.igtl.scanner import Fault, Scanner
-from sonolock.igtl.scans import Scan
+from sonolock.igtl.scans import LIBRARY_RULE, Scan
 from sonolock.igtl.settings import BridgeSettings
 
 HEARTBEAT_S = 0.1
 _POLL_S = 0.01  # how soon a hold that the service announces between frames is passed on
-_SNAPSHOT_S = 0.25
 
 log = logging.getLogger(__name__)
 
@@ -38,22 +38,28 @@ class Bridge:
 
     def __init__(self, settings: BridgeSettings, client: AsyncClient) -> None:
         self.clients = Hub(settings.listen, self._answer, settings.allow_insecure)
-        self.viewers: Hub | None = None  # apart, so that no image queues ahead of a hold
+        # Images have a port of their own, so that a hold never waits behind one.
+        self.viewers: Hub | None = None
         if settings.listen_images:
             self.viewers = Hub(settings.listen_images, None, settings.allow_insecure)
-        self.session: AsyncSession | None = None  # opened once the frame period is known
-        self._settings, self._client = settings, client
+        self._settings, self._keeper = settings, SessionKeeper(settings, client)
         self._scanner, self._operator = Scanner(settings, self._hold), Operator()
         self._fault: Fault | None = Fault(HoldReason.SILENCE, "no image has come yet")
         self._fault_at_s = 0.0
         self._must_disarm = False
-        self._snapshot = b""
+        self._has_failed = False
         self._told, self._told_at_s, self._sequence = Result(), 0.0, 0
         self._showing_positions = False
         self._stack = AsyncExitStack()
 
+    @property
+    def session(self) -> AsyncSession | None:
+        """The session, once the first images have shown their grid and their rate."""
+        return self._keeper.session
+
     async def __aenter__(self) -> Self:
-        await self._client.info()  # a wrong address is an error now, and later only a hold
+        # A service that does not answer is an error at the start. Later it is only a hold.
+        await self._keeper.find()
         async with AsyncExitStack() as stack:
             for hub in (self.clients, self.viewers):
                 if hub is not None:
@@ -64,14 +70,20 @@ class Bridge:
     async def __aexit__(self, *_: object) -> None:
         self._hold(Fault(HoldReason.SHUTDOWN, "the bridge is stopping"))
         await self._stack.aclose()
+        # After a failure the session is left open, for this bridge's successor or for another
+        # bridge that has taken it over already.
+        await self._keeper.release(end=not (self._has_failed and self._settings.session_id))
 
     async def run(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
-                for loop in (self._scanner.run, self._feed, self._beat, self._keep_snapshot):
+                for loop in (self._scanner.run, self._feed, self._beat, self._keeper.keep):
                     tasks.create_task(loop())
-        except* SonolockError as errors:
-            raise errors.exceptions[0] from None
+        except ExceptionGroup as errors:
+            self._has_failed = True
+            if isinstance(first := errors.exceptions[0], SonolockError):
+                raise first from None
+            raise
 
     async def command(self, text: str, at_console: bool = True) -> str | None:
         """Carry out a command such as `zero 2`, and return the answer."""
@@ -84,15 +96,18 @@ class Bridge:
         while self._scanner.period_s is None:
             scan = await self._scanner.next_scan()
         self._operator.remember(scan)
-        self.session = await self._open(first, self._scanner.period_s)
-        while True:
+        if (first.frame.geometry.ndim == 3) != bool(self._settings.library):
+            raise InvalidInputError(LIBRARY_RULE)
+        self._scanner.maker.continue_on(await self._keeper.open(first, self._scanner.period_s))
+        self._must_disarm = False
+        while session := self.session:
             scan = await self._scanner.next_scan()
             self._operator.remember(scan)
             try:
-                await self._track(self.session, scan)
+                await self._track(session, scan)
             except NotFoundError:
                 self._hold(Fault(HoldReason.DISCONNECTED, "the service has lost the session"))
-                await self._restore(self.session)
+                await self._keeper.restore(session)
             except UnavailableError as error:
                 self._hold(Fault(HoldReason.DISCONNECTED, str(error)))
             if self.viewers and (image := (self._operator.frozen or scan).as_image()):
@@ -109,46 +124,6 @@ class Bridge:
             log.info("images are being tracked")
             self._fault = None
         self._tell(result, scan if result.captured_at_s == scan.frame.captured_at_s else None)
-
-    async def _open(self, first: Scan, period_s: float) -> AsyncSession:
-        settings = self._settings
-        if settings.session.scanner_delay_s + period_s >= settings.session.max_age_s:
-            raise InvalidInputError(
-                f"at {1 / period_s:.3g} frames a second every result would expire before the "
-                f"next; allow more than {1e3 * (settings.session.scanner_delay_s + period_s):.0f} "
-                "ms with --max-age-ms"
-            )
-        if (first.frame.geometry.ndim == 3) != bool(settings.library):
-            raise InvalidInputError("volumes need --library, and 2D images take none")
-        session = await self._client.session(
-            settings=settings.session, frame_period_s=period_s, session_id=settings.session_id
-        )
-        log.info("opened session %s at %.3g frames a second", session.id, 1 / period_s)
-        if settings.library:
-            await session.init_target(settings.library)
-        if settings.landmarks_px:
-            log.info("%s", await self._operator.seed(session, first, dict(settings.landmarks_px)))
-        if settings.reference:
-            await session.set_reference(settings.reference)
-        self._snapshot = await session.snapshot()
-        self._must_disarm = False
-        return session
-
-    async def _restore(self, lost: AsyncSession) -> None:
-        with suppress(UnavailableError):
-            self.session = await self._client.restore(self._snapshot, session_id=lost.id)
-            await lost.detach()
-            log.info("restored session %s, disarmed", lost.id)
-
-    async def _keep_snapshot(self) -> None:
-        """Follow edits, whoever makes them, so that the session can outlive its server."""
-        kept = None
-        while True:
-            await asyncio.sleep(_SNAPSHOT_S)
-            state = (self._told.epoch, self._told.revision)
-            if self.session and state != kept:
-                with suppress(UnavailableError, NotFoundError):
-                    self._snapshot, kept = await self.session.snapshot(), state
 
     # The gate
 
@@ -179,7 +154,7 @@ class Bridge:
         if scan:
             messages, self._showing_positions = reports.position_messages(result, scan), True
         elif self._showing_positions and not result.valid_for_s:
-            # Receivers keep the last value, so positions that have expired are taken back.
+            # Receivers keep showing the last list, so an empty one replaces it when it expires.
             messages, self._showing_positions = [encode_points(reports.POSITIONS, (), 0.0)], False
         self._sequence += 1
         self._told, self._told_at_s = result, time.monotonic()

@@ -11,7 +11,7 @@ from sonolock.core.frame import Vector
 from sonolock.core.settings import Window
 from sonolock.core.state import check_name
 from sonolock.igtl.contents import Point
-from sonolock.igtl.files import write_reference
+from sonolock.igtl.references import write_reference
 from sonolock.igtl.scans import Scan
 
 HELP = (
@@ -33,10 +33,15 @@ def parse_window(text: str) -> Window:
     return Window(low_mm, high_mm)
 
 
+def format_window(window: Window | None) -> str:
+    return ",".join(map("{:g}:{:g}".format, window.low_mm, window.high_mm)) if window else "none"
+
+
 def _limits(text: str) -> tuple[float, float]:
     if text.strip().lower() == "any":
         return -math.inf, math.inf
-    # One number alone is not taken for both limits: 2,5 could be meant as 2.5.
+    # Both limits must be given. If one number could stand for both, a decimal comma in 2,5
+    # would be read as limits of 2 and 5 on two axes.
     low, high = map(float, text.replace("\u2212", "-").split(":"))
     return low, high
 
@@ -68,12 +73,12 @@ class Operator:
         verb, _, rest = " ".join(text.split()).partition(" ")
         match verb.lower(), rest:
             case "status", "":
-                return _describe(await session.info())
+                return describe(await session.info())
             case "landmark", _:
                 name, point_px = _parse_landmark(rest)
                 return await self.seed(session, self._shown(), {name: point_px})
             case "remove", _:
-                return _describe(await session.remove_landmark(rest))
+                return describe(await session.remove_landmark(rest))
             case "freeze", "":
                 self.frozen = self._recent[-1]
                 return "the image is frozen, and landmarks are placed on it; tracking goes on"
@@ -81,18 +86,18 @@ class Operator:
                 self.frozen = None
                 return "the image is live"
             case "window", _:
-                return _describe(await session.update(window=parse_window(rest)))
+                return describe(await session.update(window=parse_window(rest)))
             case "zero", _ if re.fullmatch(r"(\d+(\.\d*)?)?", rest):
-                return _describe(await session.zero_here(float(rest or 0)))
+                return describe(await session.zero_here(float(rest or 0)))
             case "save", _ if rest:
                 return await _save(session, Path(rest), at_console)
             case "arm", _ if re.fullmatch(r"\d{1,18}", rest):
-                return _describe(await session.arm(int(rest)))
+                return describe(await session.arm(int(rest)))
             case "arm", "":
                 info = await session.info()
-                return f"{_describe(info)}; if that is right, confirm with: arm {info.revision}"
+                return f"{describe(info)}; if that is right, confirm with: arm {info.revision}"
             case "disarm", _:
-                return _describe(await session.disarm())
+                return describe(await session.disarm())
         raise InvalidInputError(f"cannot understand {text[:80]!r}; {HELP}")
 
     async def take_points(
@@ -145,11 +150,10 @@ async def _save(session: AsyncSession, path: Path, at_console: bool) -> str:
     return f"saved the reference; load it with --reference {path}"
 
 
-def _describe(info: SessionInfo) -> str:
-    window = info.settings.window
-    limits = window and ",".join(map("{:g}:{:g}".format, window.low_mm, window.high_mm))
+def describe(info: SessionInfo) -> str:
     return (
         f"{'armed' if info.armed else 'disarmed'} at revision {info.revision}; "
-        f"landmarks {', '.join(info.landmarks) or 'none'}; window {limits or 'none'}; "
+        f"landmarks {', '.join(info.landmarks) or 'none'}; "
+        f"window {format_window(info.settings.window)}; "
         f"reference {'set' if info.reference else 'none'}"
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonolock.core.frame import Floats, Vector
-from sonolock.igtl.messages import Message, ProtocolError, from_field, to_field
+from sonolock.igtl.messages import ASCII, UTF_8, Message, ProtocolError, from_field, to_field
 from sonolock.sources.reader import Samples
 
 # Version, components, scalar type, byte order, coordinates, size, matrix, sub-volume's box.
@@ -18,7 +18,6 @@ _BIG, _LITTLE = 1, 2
 _RAS, _LPS = 1, 2
 _POINT = struct.Struct(">64s32s4s3ff20s")  # name, group, colour, position, size, owner
 _STRING = struct.Struct(">HH")  # encoding, length
-_ASCII, _UTF_8 = 3, 106
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +94,9 @@ def encode_points(device: str, points: Iterable[Point], stamp_s: float) -> Messa
         )
         for p in points
     )
-    return Message("POINT", device, stamp_s, b"".join(elements))
+    content = b"".join(elements)
+    # 3D Slicer drops a message with an empty body, and would go on showing the previous points.
+    return Message("POINT", device, stamp_s, content, {} if content else {"Points": "0"})
 
 
 def decode_string(message: Message) -> str:
@@ -107,7 +108,7 @@ def decode_string(message: Message) -> str:
 
 def encode_string(device: str, text: str, stamp_s: float) -> Message:
     raw = to_field(text, 0xFFFF)
-    header = _STRING.pack(_ASCII if raw.isascii() else _UTF_8, len(raw))
+    header = _STRING.pack(ASCII if raw.isascii() else UTF_8, len(raw))
     return Message("STRING", device, stamp_s, header + raw)
 
 

@@ -44,6 +44,9 @@ class Hub:
         self.joined = asyncio.Event()  # set by the first client
         self._handler = handler
         self._clients: dict[asyncio.StreamWriter, asyncio.Task[None]] = {}
+        # Older clients lose their place in the stream at a version 2 header. So, as with Plus,
+        # a client gets such headers only after it has sent one, which 3D Slicer does at once.
+        self._reads_version_2: set[asyncio.StreamWriter] = set()
 
     def __len__(self) -> int:
         return len(self._clients)
@@ -65,13 +68,13 @@ class Hub:
 
     def send(self, *messages: Message) -> None:
         """Send small messages that must not be missed. A client that falls behind is cut off."""
-        data = b"".join(map(encode, messages))
+        data = {version: b"".join(encode(m, version) for m in messages) for version in (1, 2)}
         for writer in self._open_writers():
             if writer.transport.get_write_buffer_size() > MAX_BACKLOG_BYTES:
                 log.warning("closed a client that had stopped reading")
                 writer.transport.abort()
             else:
-                writer.write(data)
+                writer.write(data[2 if writer in self._reads_version_2 else 1])
 
     def offer(self, *messages: Message) -> None:
         """Send images. A client that is still taking the last ones goes without."""
@@ -87,7 +90,8 @@ class Hub:
         if len(self._clients) >= MAX_CLIENTS:
             writer.transport.abort()
             return
-        if self._handler:  # or the system would queue minutes of old answers for a stalled client
+        if self._handler:
+            # The default buffer would queue minutes of old answers for a client that has stalled.
             link = writer.get_extra_info("socket")
             link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MAX_BACKLOG_BYTES // 4)
         self._clients[writer] = asyncio.create_task(self._listen(reader, writer))
@@ -99,6 +103,8 @@ class Hub:
                 is_local = is_loopback((writer.get_extra_info("peername") or ("?",))[0])
                 while True:
                     request = await read_message(reader, MAX_REQUEST_BYTES)
+                    if request.header_version == 2:
+                        self._reads_version_2.add(writer)
                     if self._handler:
                         await self._handler(request, is_local)
                     await asyncio.sleep(_REQUEST_GAP_S)  # a flood must not delay the frames
@@ -106,4 +112,5 @@ class Hub:
             log.warning("closed a client: %s", error)
         finally:
             del self._clients[writer]
+            self._reads_version_2.discard(writer)
             writer.transport.abort()

@@ -15,6 +15,8 @@ _HEADER = struct.Struct(">H12s20sQQQ")
 _EXTENSION = struct.Struct(">HHII")
 _METADATA_ENTRY = struct.Struct(">HHI")  # size of the key, encoding, size of the value
 _TICKS_PER_S = 1 << 32
+DEVICE_BYTES = 20
+ASCII, UTF_8 = 3, 106  # the protocol's numbers for the encodings of text
 
 
 class ProtocolError(InvalidInputError):
@@ -30,13 +32,23 @@ class Message:
     stamp_s: float  # on the sender's clock; 0 if it gave none
     content: bytes | memoryview
     metadata: Mapping[str, str] = field(default_factory=dict)
+    header_version: int = 1  # with which it was received
+
+    def is_from(self, device: str) -> bool:
+        """Compare a name with this one, which the header may have cut short."""
+        # Plus puts the whole name in the metadata, if the header's version allows for any.
+        if whole := self.metadata.get("IGTL_DEVICE_NAME"):
+            return device in (whole, self.device)
+        return self.device == from_field(to_field(device, DEVICE_BYTES))
 
 
-def encode(message: Message) -> bytes:
-    """Return a message with a version 1 header, which every peer reads, and so no metadata."""
-    kind, device = to_field(message.kind, 12), to_field(message.device, 20)
-    stamp, body = round(message.stamp_s * _TICKS_PER_S), message.content
-    return _HEADER.pack(1, kind, device, stamp, len(body), crc64.ecma_182(body)) + body
+def encode(message: Message, max_version: int = 1) -> bytes:
+    """Return a message's bytes. Its metadata is left out unless the peer reads version 2."""
+    kind, device = to_field(message.kind, 12), to_field(message.device, DEVICE_BYTES)
+    version = max_version if message.metadata else 1
+    stamp = round(message.stamp_s * _TICKS_PER_S)
+    body = _join_body(message) if version == 2 else message.content
+    return _HEADER.pack(version, kind, device, stamp, len(body), crc64.ecma_182(body)) + body
 
 
 async def read_message(reader: asyncio.StreamReader, max_bytes: int) -> Message:
@@ -51,7 +63,7 @@ async def read_message(reader: asyncio.StreamReader, max_bytes: int) -> Message:
     if crc64.ecma_182(body) != crc:
         raise ProtocolError(f"a {kind} message failed its CRC check")
     content, metadata = _split_body(body) if version == 2 and size else (body, {})
-    return Message(kind, device, stamp / _TICKS_PER_S, content, metadata)
+    return Message(kind, device, stamp / _TICKS_PER_S, content, metadata, version)
 
 
 def to_field(text: str, size: int) -> bytes:
@@ -61,6 +73,15 @@ def to_field(text: str, size: int) -> bytes:
 
 def from_field(raw: bytes) -> str:
     return raw.partition(b"\0")[0].decode(errors="replace").strip()
+
+
+def _join_body(message: Message) -> bytes:
+    pairs = [(key.encode(), value.encode()) for key, value in message.metadata.items()]
+    entries = (_METADATA_ENTRY.pack(len(key), UTF_8, len(value)) for key, value in pairs)
+    index = struct.pack(">H", len(pairs)) + b"".join(entries)
+    texts = b"".join(key + value for key, value in pairs)
+    extension = _EXTENSION.pack(_EXTENSION.size, len(index), len(texts), 0)
+    return extension + message.content + index + texts
 
 
 def _split_body(body: memoryview) -> tuple[memoryview, dict[str, str]]:

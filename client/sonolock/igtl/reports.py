@@ -24,7 +24,7 @@ def gate_message(result: Result, sequence: int, dropped: int, utc_s: float) -> M
 
 
 def position_messages(result: Result, scan: Scan) -> list[Message]:
-    """Return the landmarks that are being tracked and the target's displacement, if it has one."""
+    """Return the tracked landmarks and the target's displacement, both in the scan's world."""
     points = [
         Point(name, position_mm, seen.state, seen.error_bound_mm or 0.0, _GREEN)
         for name, seen in result.landmarks.items()
@@ -33,8 +33,8 @@ def position_messages(result: Result, scan: Scan) -> list[Message]:
     ]
     messages = [encode_points(POSITIONS, points, scan.stamp_s)]
     for device, target in (("Target", result.target), ("PredictedTarget", result.predicted_target)):
-        if target:
-            shift_mm, matrix = target.room_mm or target.image_mm, np.eye(4)
-            matrix[: len(shift_mm), 3] = shift_mm
+        if target and (move_mm := target.room_mm or scan.move_to_world(target.image_mm)):
+            matrix = np.eye(4)
+            matrix[:3, 3] = move_mm
             messages.append(encode_transform(device, matrix, scan.stamp_s))
     return messages

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from sonolock.core.frame import Vector
 from sonolock.core.settings import Purpose, SessionSettings
 from sonolock.core.state import Reference
+from sonolock.igtl.calibration import ProbeCalibration
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class BridgeSettings:
     scanner: str = "127.0.0.1:18944"
     image_name: str | None = None  # by default the first IMAGE device heard
     pose_name: str | None = None  # the TRANSFORM from the probe to the room
+    calibration: ProbeCalibration | None = None  # becomes the session's once the grid is known
     spacing_mm: Vector | None = None  # one value or one per axis; overrides the scanner's
     fps: float | None = None  # by default measured on the first frames
     assume_lps: bool = False  # whatever the volumes' header says
@@ -27,3 +29,4 @@ class BridgeSettings:
     landmarks_px: Mapping[str, Vector] = field(default_factory=dict)  # on the first frame
     library: bytes = b""
     reference: Reference | None = None
+    confirm_grid: bool = False  # the user vouches for the grid of a reference that names none

@@ -16,11 +16,13 @@ from sonolock.cli import tracking_options as options
 from sonolock.client import AsyncClient
 from sonolock.client.client import DEFAULT_ADDRESS
 from sonolock.core.errors import InvalidInputError
-from sonolock.core.frame import Vector
-from sonolock.core.settings import Calibration, Purpose, SessionSettings
+from sonolock.core.settings import Purpose, SessionSettings
+from sonolock.core.state import Reference
 from sonolock.igtl.bridge import Bridge
+from sonolock.igtl.calibration import ProbeCalibration, is_stock_matrix
 from sonolock.igtl.commands import HELP, parse_window
-from sonolock.igtl.files import read_matrix, read_reference, split_scale
+from sonolock.igtl.matrices import probe_frame, read_matrix
+from sonolock.igtl.references import read_reference
 from sonolock.igtl.settings import BridgeSettings
 
 _BRIDGE = BridgeSettings()
@@ -47,7 +49,7 @@ def command(
     ] = False,
     scanner_delay_ms: Annotated[float, _option("Scanner", "MS", "From echo to message.")] = 0.0,
     image_to_probe: Annotated[
-        Path | None, _option("Room", "FILE", "The probe's calibration, a 4x4 matrix.")
+        Path | None, _option("Room", "FILE", "A 4x4 matrix, or a Plus device set (.xml).")
     ] = None,
     pose: Annotated[
         str | None, _option("Room", "NAME", "The TRANSFORM from the probe to the room.")
@@ -63,6 +65,10 @@ def command(
         str | None, _option("Gate", "LOW:HIGH,...", "Limits in mm, or 'any', for each axis.")
     ] = None,
     reference: Annotated[Path | None, _option("Gate", "FILE", "From the command save.")] = None,
+    confirm_grid: Annotated[
+        bool,
+        _option("Gate", None, "Vouch for the grid of a reference that has none.", "--confirm-grid"),
+    ] = False,
     horizon_ms: Annotated[float, _option("Gate", "MS", "Predict this far ahead.")] = 0.0,
     max_age_ms: Annotated[float, _option("Gate", "MS", "Older results hold.")] = _MAX_AGE_MS,
     dwell_ms: Annotated[
@@ -82,7 +88,7 @@ def command(
         bool, _option("Clients", None, "Obey clients on other computers.", "--remote-control")
     ] = False,
     session: Annotated[
-        str | None, _option("Connection", "ID", "A name for the session, for watchers.")
+        str | None, _option("Connection", "ID", "A name, to watch it or to resume after a crash.")
     ] = None,
     server: connection.ServerOption = None,
     ca: connection.CaOption = None,
@@ -97,12 +103,25 @@ def command(
     """
     if fps is not None and not 0.02 <= fps <= 1000:
         raise InvalidInputError(f"--fps must be from 0.02 to 1000, not {fps}")
-    calibration, scale_mm = _calibration(image_to_probe, pose, probe_to_room)
+    calibration = _calibration(image_to_probe, pose, probe_to_room, 3 if library else 2)
+    limits = parse_window(window) if window else None
+    if calibration and limits and len(limits.low_mm) != 3:
+        raise InvalidInputError("with a calibration the window needs the room's three axes")
+    if (
+        calibration
+        and not spacing
+        and is_stock_matrix(calibration.image_to_probe, calibration.ndim)
+    ):
+        raise InvalidInputError(
+            f"{image_to_probe} holds Plus's placeholder of 0.2 mm, with no rotation or offset; "
+            "calibrate the probe, or give the right size of a pixel with --spacing"
+        )
     settings = BridgeSettings(
         scanner=scanner,
         image_name=image,
         pose_name=pose,
-        spacing_mm=options.parse_spacing(spacing) or (scale_mm and scale_mm[: 3 if library else 2]),
+        calibration=calibration,
+        spacing_mm=options.parse_spacing(spacing),
         fps=fps,
         assume_lps=lps,
         listen=listen,
@@ -114,47 +133,66 @@ def command(
             max_age_s=max_age_ms / 1e3,
             scanner_delay_s=scanner_delay_ms / 1e3,
             horizon_s=horizon_ms / 1e3,
-            calibration=calibration,
-            window=parse_window(window) if window else None,
+            window=limits,
             quorum=quorum,
             dwell_s=dwell_ms / 1e3,
         ),
         session_id=session,
         landmarks_px=options.parse_landmarks(landmark or []),
         library=_library_bytes(library) if library else b"",
-        reference=read_reference(reference) if reference else None,
+        reference=_reference(reference, confirm_grid, calibration is not None),
+        confirm_grid=confirm_grid,
     )
     client = AsyncClient(
         server or DEFAULT_ADDRESS, connection.credentials(ca, cert, key, token_file)
     )
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.INFO)
+    if calibration:
+        logging.getLogger(__name__).info("%s", calibration.describe())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if hasattr(signal, "SIGTTIN"):  # or reading the terminal would stop a background job
+    if hasattr(signal, "SIGTTIN"):
+        # By default, a background job is stopped as soon as it reads the terminal.
         signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     with suppress(KeyboardInterrupt):
         asyncio.run(_run(Bridge(settings, client), client))
 
 
 def _library_bytes(path: Path) -> bytes:
-    """A damaged library is an error now, and not once the scanner is running."""
+    """Read the library here, so that a damaged one is reported before the scanner is dialled."""
     from sonolock.volume.library import Library
 
     return Library.load(path).to_bytes()
 
 
 def _calibration(
-    image_to_probe: Path | None, pose: str | None, probe_to_room: Path | None
-) -> tuple[Calibration | None, Vector | None]:
-    """Return the calibration, and the spacing that a matrix from pixels holds."""
+    image_to_probe: Path | None, pose: str | None, probe_to_room: Path | None, ndim: int
+) -> ProbeCalibration | None:
     if [pose, probe_to_room].count(None) != (1 if image_to_probe else 2):
         raise InvalidInputError(
             "room coordinates need --image-to-probe, and either --pose or --probe-to-room"
         )
     if image_to_probe is None:
-        return None, None
-    rigid, scale_mm = split_scale(read_matrix(image_to_probe))
-    fixed = tuple(read_matrix(probe_to_room).ravel()) if probe_to_room else ()
-    return Calibration(tuple(rigid.ravel()), fixed), scale_mm
+        return None
+    fixed = read_matrix(probe_to_room, "Probe", "Room") if probe_to_room else None
+    return ProbeCalibration(read_matrix(image_to_probe, "Image", probe_frame(pose)), ndim, fixed)
+
+
+def _reference(path: Path | None, confirm_grid: bool, is_calibrated: bool) -> Reference | None:
+    if path is None:
+        return None
+    reference = read_reference(path)
+    if reference.in_room != is_calibrated:
+        made = "with" if reference.in_room else "without"
+        raise InvalidInputError(
+            f"{path} was saved {made} --image-to-probe; start the bridge so, or zero again"
+        )
+    if not (reference.in_room or reference.geometry or confirm_grid):
+        raise InvalidInputError(
+            f"{path} does not say on which grid it was made. Check that the image's size, depth, "
+            "zoom and spacing are as they were on that day, and add --confirm-grid. Then `save` "
+            "it under a new name, which stores the grid"
+        )
+    return reference
 
 
 async def _run(bridge: Bridge, client: AsyncClient) -> None:
