@@ -42,6 +42,8 @@ def test_a_misspelt_setting_is_an_error(file, monkeypatch):
         ("device = 'gpu'", "device: .*'cuda'"),
         ("drain_s = nan", "drain_s: .*finite"),
         ("weights = 'absent'", "weights: .*file"),
+        ("port = 1\nPort = 2", "sets port twice"),
+        ("record_dir = '~no-such-user/x'", "record_dir: .*home folder"),
         ("port: 5", "not TOML.*line 1"),
         ("port = " + "[" * 5000, "not TOML"),
         ("#" * 2_000_000, "larger than"),
@@ -52,6 +54,36 @@ def test_a_bad_value_names_its_cause(file, text, cause):
     file.write_text(text)
     with pytest.raises(InvalidInputError, match=cause):
         load_settings(file)
+
+
+PATHS = [name for name, field in ServerSettings.model_fields.items() if "Path" in str(field)]
+
+
+@pytest.mark.parametrize("name", PATHS)
+@pytest.mark.parametrize("text", ["", " ", "None", "off"])
+def test_a_path_that_means_none_never_leads_to_the_working_directory(file, monkeypatch, name, text):
+    refusal = f"^{name}: '{text}' is not a path"
+    file.write_text(f"{name} = '{text}'")
+    with pytest.raises(InvalidInputError, match=refusal):
+        load_settings(file)
+    with pytest.raises(InvalidInputError, match=refusal):
+        load_settings(**{name: text})
+    monkeypatch.setenv(f"SONOLOCK_{name.upper()}", text)
+    if text:
+        with pytest.raises(InvalidInputError, match=refusal):
+            load_settings()
+    else:
+        assert getattr(load_settings(), name) is None
+
+
+def test_an_empty_config_is_refused():
+    with pytest.raises(InvalidInputError, match="config: '' is not a path"):
+        load_settings("")
+
+
+def test_a_tilde_is_the_home_folder(file):
+    file.write_text("record_dir = '~/records'")
+    assert load_settings(file).record_dir == Path.home() / "records"
 
 
 def test_listening_beyond_loopback_needs_encryption_and_authentication(file):

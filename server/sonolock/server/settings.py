@@ -1,37 +1,54 @@
 """The server's settings, from flags, the environment and a TOML file, in that order of priority."""
 
 import difflib
-import os
 import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     FilePath,
     ValidationError,
     model_validator,
 )
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.wire.transport import is_loopback
 
 ENVIRONMENT_PREFIX = "SONOLOCK_"
 # Variables with the same prefix that name no setting: this file's path, and a client's token.
-_OTHER_VARIABLES = ("config", "token")
+_OTHER_VARIABLES = {"config", "token"}
 _MAX_FILE_BYTES = 1 << 20
+_WORDS_FOR_NO_PATH = {"", "none", "null", "off", "no", "false"}
 
 AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 
-class ServerSettings(BaseModel):
+def _typed_path(path: Any) -> Any:
+    """Catch the texts that would lead to the working directory without their writer meaning it."""
+    if not isinstance(path, str):
+        return path
+    if path.strip().lower() in _WORDS_FOR_NO_PATH:
+        raise ValueError(f"{path!r} is not a path; to do without one, leave the setting out")
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path!r} starts with a home folder that does not exist") from None
+
+
+File = Annotated[FilePath, BeforeValidator(_typed_path)]
+Folder = Annotated[Path, BeforeValidator(_typed_path)]
+
+
+class ServerSettings(BaseSettings):
     """Everything that a site can set. Each field is also a flag and a variable."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = SettingsConfigDict(
+        env_prefix=ENVIRONMENT_PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
 
     host: str = Field("127.0.0.1", min_length=1, description="The address to listen on.")
     port: int = Field(50051, ge=0, le=65535, description="The gRPC port; 0 picks a free one.")
@@ -45,7 +62,7 @@ class ServerSettings(BaseModel):
     preset: Annotated[Literal["fast", "paper"], AnyCase] = Field(
         "fast", description="The landmark tracker's preset."
     )
-    weights: FilePath | None = Field(None, description="Weights from `sonolock train`.")
+    weights: File | None = Field(None, description="Weights from `sonolock train`.")
     runtime: Annotated[Literal["onnx", "torch"], AnyCase] = Field(
         "onnx", description="What runs the network."
     )
@@ -53,12 +70,12 @@ class ServerSettings(BaseModel):
         "cpu", description="Where the network runs."
     )
 
-    tls_cert: FilePath | None = Field(None, description="The server's certificate chain (PEM).")
-    tls_key: FilePath | None = Field(None, description="The server's private key (PEM).")
-    client_ca: FilePath | None = Field(
+    tls_cert: File | None = Field(None, description="The server's certificate chain (PEM).")
+    tls_key: File | None = Field(None, description="The server's private key (PEM).")
+    client_ca: File | None = Field(
         None, description="Require client certificates signed by this authority (PEM)."
     )
-    access_file: FilePath | None = Field(
+    access_file: File | None = Field(
         None, description="The clients, their tokens or certificates, and their rights (TOML)."
     )
     allow_insecure: bool = Field(
@@ -82,10 +99,10 @@ class ServerSettings(BaseModel):
     )
     max_lease_s: float = Field(3600.0, gt=0, description="The longest lease of a session.")
 
-    journal_dir: Path | None = Field(
+    journal_dir: Folder | None = Field(
         None, description="Also write each session's journal to a file in this folder."
     )
-    record_dir: Path | None = Field(
+    record_dir: Folder | None = Field(
         None, description="Record every session, frames included, in this folder."
     )
     drain_s: float = Field(
@@ -117,28 +134,36 @@ class ServerSettings(BaseModel):
         return self
 
 
-def load_settings(file: Path | None = None, **flags: object) -> ServerSettings:
+def load_settings(file: Path | str | None = None, **flags: object) -> ServerSettings:
     """Merge the three sources. A flag of None was not given; an unknown name is an error."""
-    known = ServerSettings.model_fields
-    variables = {
-        name.upper().removeprefix(ENVIRONMENT_PREFIX).lower(): value
-        for name, value in os.environ.items()
-        if name.upper().startswith(ENVIRONMENT_PREFIX) and value
-    }
-    if file is None and "config" in variables:
-        file = Path(variables["config"])
-    for name in _OTHER_VARIABLES:
-        variables.pop(name, None)
-    _refuse_unknown(variables, known, f"the environment ({ENVIRONMENT_PREFIX}...)")
-    filed = (
-        {name.lower().replace("-", "_"): v for name, v in read_toml(file).items()} if file else {}
-    )
-    _refuse_unknown(filed, known, str(file))
+    environment = EnvSettingsSource(ServerSettings)
+    # pydantic-settings passes over a misspelt variable, which might have been the one for TLS.
+    prefix = ENVIRONMENT_PREFIX.lower()
+    names = {name.removeprefix(prefix) for name in environment.env_vars if name.startswith(prefix)}
+    _refuse_unknown(names - _OTHER_VARIABLES, f"the environment ({ENVIRONMENT_PREFIX}...)")
+    if file is None:
+        file = environment.env_vars.get(f"{prefix}config")
+    filed = {} if file is None else _read_settings(file)
     given = {name: value for name, value in flags.items() if value is not None}
     try:
-        return ServerSettings.model_validate(filed | variables | given)
+        return ServerSettings(**filed | environment() | given)
     except ValidationError as error:
         raise InvalidInputError(explain(error)) from None
+
+
+def _read_settings(file: Path | str) -> dict[str, Any]:
+    """pydantic-settings' own reader would pass over a missing file, and refuse one from Notepad."""
+    try:
+        path = Path(_typed_path(file))
+    except ValueError as error:
+        raise InvalidInputError(f"config: {error}") from None
+    filed: dict[str, Any] = {}
+    for key, value in read_toml(path).items():
+        if (name := key.lower().replace("-", "_")) in filed:
+            raise InvalidInputError(f"{path} sets {name} twice")
+        filed[name] = value
+    _refuse_unknown(filed, str(path))
+    return filed
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -161,7 +186,8 @@ def explain(error: ValidationError) -> str:
     )
 
 
-def _refuse_unknown(names: Iterable[str], known: Collection[str], source: str) -> None:
+def _refuse_unknown(names: Iterable[str], source: str) -> None:
+    known = ServerSettings.model_fields
     for name in names:
         if name not in known:
             near = difflib.get_close_matches(name, known, n=1)

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 import typer
@@ -15,7 +14,9 @@ if TYPE_CHECKING:
 
 
 def command(
-    config: Annotated[Path | None, typer.Option(help="A TOML file of these settings.")] = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A TOML file of these settings.")
+    ] = None,
     until_eof: Annotated[bool, typer.Option("--until-eof", hidden=True)] = False,
     **flags: object,
 ) -> None:
