@@ -56,22 +56,59 @@ tests:
             exp_annotations:
               summary: A journal or recording has stopped. Check the disk.
 
+  - name: 29 days against 31
+    interval: 15s
+    input_series:
+      - {series: 'sonolock_certificate_expiry_timestamp_seconds{instance="bad"}', values: 2505600x8}
+      - {series: 'sonolock_certificate_expiry_timestamp_seconds{instance="good"}', values: 2678400x8}
+    alert_rule_test:
+      - alertname: SonolockCertificateExpiring
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: A certificate has under 30 days left. Renew it, and send the server SIGHUP.
+
+  - name: a certificate that was renewed in time
+    interval: 15s
+    input_series:
+      - {series: 'sonolock_certificate_expiry_timestamp_seconds{instance="bad"}', values: 100x8}
+      - {series: 'sonolock_certificate_expiry_timestamp_seconds{instance="good"}', values: 100x3 200x4}
+    alert_rule_test:
+      - alertname: SonolockCertificateExpired
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: A certificate has expired, and clients cannot connect.
+
+  - name: a second reload that worked
+    interval: 15s
+    input_series:
+      - {series: 'sonolock_reload_failed{instance="bad"}', values: 0 1x7}
+      - {series: 'sonolock_reload_failed{instance="good"}', values: 0 1 0x6}
+    alert_rule_test:
+      - alertname: SonolockReloadFailed
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: The old certificates and tokens are still in force. The log names the bad file.
+
   - name: a rare slow result
     interval: 15s
     input_series:
-      - {series: 'sonolock_result_age_seconds_bucket{instance="bad", le="0.1"}', values: 0+270x12}
-      - {series: 'sonolock_result_age_seconds_bucket{instance="bad", le="0.5"}', values: 0+300x12}
-      - {series: 'sonolock_result_age_seconds_bucket{instance="bad", le="+Inf"}', values: 0+300x12}
-      - {series: 'sonolock_result_age_seconds_bucket{instance="good", le="0.1"}', values: 0+299x12}
-      - {series: 'sonolock_result_age_seconds_bucket{instance="good", le="0.5"}', values: 0+300x12}
-      - {series: 'sonolock_result_age_seconds_bucket{instance="good", le="+Inf"}', values: 0+300x12}
+      - {series: 'sonolock_result_age_seconds_bucket{instance="bad", le="0.2"}', values: 0+296x12}
+      - {series: 'sonolock_result_age_seconds_count{instance="bad"}', values: 0+300x12}
+      - {series: 'sonolock_result_age_seconds_bucket{instance="good", le="0.2"}', values: 0+298x12}
+      - {series: 'sonolock_result_age_seconds_count{instance="good"}', values: 0+300x12}
     alert_rule_test:
       - alertname: SonolockResultsLate
         eval_time: 3m
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: Live results are over 200 ms old. See the latency by stage.
+              summary: Over 1% of live results are over 200 ms old. See the latency by stage.
 
   - name: 10% against 1%
     interval: 15s

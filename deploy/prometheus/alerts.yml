@@ -27,12 +27,33 @@ groups:
         annotations:
           summary: A journal or recording has stopped. Check the disk.
 
+      - alert: SonolockCertificateExpiring
+        expr: sonolock_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate has under 30 days left. Renew it, and send the server SIGHUP.
+
+      - alert: SonolockCertificateExpired
+        expr: sonolock_certificate_expiry_timestamp_seconds - time() <= 0
+        labels: {severity: critical}
+        annotations:
+          summary: A certificate has expired, and clients cannot connect.
+
+      - alert: SonolockReloadFailed
+        expr: sonolock_reload_failed == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The old certificates and tokens are still in force. The log names the bad file.
+
+      # Results are counted against a bucket's end. A quantile would guess between two ends.
       - alert: SonolockResultsLate
-        expr: histogram_quantile(0.99, rate(sonolock_result_age_seconds_bucket[1m])) > 0.2
+        expr: >
+          sum without (le) (rate(sonolock_result_age_seconds_bucket{le="0.2"}[1m]))
+          / rate(sonolock_result_age_seconds_count[1m]) < 0.99
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: Live results are over 200 ms old. See the latency by stage.
+          summary: Over 1% of live results are over 200 ms old. See the latency by stage.
 
       - alert: SonolockDroppingFrames
         expr: >

@@ -89,5 +89,7 @@ def test_the_units_settings_are_accepted_and_its_stop_outlasts_the_drain(credent
     text = UNIT.read_text()
     variables = dict(re.findall(r"(?m)^Environment=(\w+)=(.+)", text))
     config = UNIT.with_name("server.toml")
-    settings = site.settings_from(variables, credentials, "%d", monkeypatch, config)
+    settings = site.settings_from(
+        variables, credentials, "/etc/sonolock/secrets", monkeypatch, config
+    )
     assert 0 < settings.drain_s < int(re.search(r"TimeoutStopSec=(\d+)", text)[1])

@@ -6,12 +6,15 @@ import re
 import shutil
 import subprocess
 import time
+from dataclasses import fields
 from urllib.parse import urlencode
 
 import pytest
 import yaml
 
-from sonolock.client import Client
+from sonolock.client import Client, Purpose, Result
+from sonolock.server.metrics import Metrics
+from sonolock.wire.info import Limits, ServerInfo
 from tests.deploy import site
 from tests.serving import LocalServer, wait_for
 
@@ -27,6 +30,35 @@ def test_promtool_passes_the_configuration_and_a_test_of_every_alert():
     assert set(re.findall(r"alertname: (\w+)", tests.read_text())) == {r["alert"] for r in RULES}
 
 
+def test_no_alert_guesses_between_two_buckets():
+    """Each names a bucket's end instead, and a later test finds that bucket on a real server."""
+    for rule in RULES:
+        assert all(re.findall(r'_bucket({[^}]*\ble=")?', rule["expr"])), rule["alert"]
+
+
+def test_the_servers_own_buckets_make_results_late_from_200_ms(tmp_path):
+    limits = Limits(*[1] * len(fields(Limits)))
+    info = ServerInfo(**{field.name: "" for field in fields(ServerInfo)} | {"limits": limits})
+    series = []
+    for age_ms in (101, 200, 201, 5000):
+        metrics = Metrics(info)
+        metrics.observe_frame(Result(purpose=Purpose.LIVE, age_s=age_ms / 1000), 2, (0,) * 5)
+        (ages,) = [m for m in metrics.registry.collect() if m.name.endswith("result_age_seconds")]
+        for name, labels, value, *_ in ages.samples:
+            text = ",".join(f'{k}="{v}"' for k, v in (labels | {"instance": age_ms}).items())
+            series.append({"series": f"{name}{{{text}}}", "values": f"0+{300 * value}x12"})
+    (rule,) = [rule for rule in RULES if rule["alert"] == "SonolockResultsLate"]
+    late = [
+        {"exp_labels": rule["labels"] | {"instance": ms}, "exp_annotations": rule["annotations"]}
+        for ms in ("201", "5000")
+    ]
+    expected = {"alertname": rule["alert"], "eval_time": "3m", "exp_alerts": late}
+    test = {"interval": "15s", "input_series": series, "alert_rule_test": [expected]}
+    content = {"rule_files": [str(PROMETHEUS / "alerts.yml")], "tests": [test]}
+    (tmp_path / "test.yml").write_text(yaml.safe_dump(content))
+    site.run(site.program("promtool"), "test", "rules", tmp_path / "test.yml")
+
+
 def test_every_panel_uses_the_provisioned_source():
     sources = site.DEPLOY / "grafana" / "provisioning" / "datasources" / "prometheus.yml"
     (source,) = yaml.safe_load(sources.read_text())["datasources"]
@@ -34,11 +66,14 @@ def test_every_panel_uses_the_provisioned_source():
 
 
 @pytest.fixture(scope="module")
-def ask(tmp_path_factory, phantom):
+def ask(tmp_path_factory, phantom, credentials):
     """Return a function that sends a frame and then evaluates a query."""
     prometheus, folder = site.program("prometheus"), tmp_path_factory.mktemp("prometheus")
     address = f"127.0.0.1:{site.free_port()}"
-    with LocalServer(metrics_port=0) as server, Client(server.address, timeout_s=60) as client:
+    with (
+        LocalServer(metrics_port=0, **site.server_files(credentials)) as server,
+        Client(server.address, site.credentials_of(credentials), timeout_s=60) as client,
+    ):
         changes = {"sonolock:9464": server.metrics_address, ": 5s": ": 1s"}
         config = site.replaced((PROMETHEUS / "prometheus.yml").read_text(), changes)
         (folder / "prometheus.yml").write_text(config)

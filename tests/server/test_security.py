@@ -161,6 +161,7 @@ def test_mutual_tls_admits_listed_certificates_with_their_rights(pki, tmp_path):
     [
         ([], "clients: Field required"),
         ([{"token": "secret"}], "token: .*at least 16"),
+        ([{"token": " " * 16}], "token: .*at least 16"),
         ([{"token": "secret" * 3, "rights": ["admin"]}], "rights"),
         ([{"token": "secret" * 3, "rigths": []}], "rigths"),
         ([{"token": "secret" * 3}] * 2, "the same token"),
@@ -173,11 +174,6 @@ def test_a_bad_access_file_stops_the_server_without_quoting_a_token(tmp_path, en
     with pytest.raises(InvalidInputError, match=cause) as caught:
         ThreadServer(access_file=file)
     assert "secret" not in str(caught.value)
-
-
-def test_a_key_that_does_not_match_is_named(pki):
-    with pytest.raises(InvalidInputError, match="key that matches"):
-        ThreadServer(tls_cert=pki / "server.pem", tls_key=pki / "ca.key")
 
 
 def test_the_sdk_sends_no_token_in_plain_text_beyond_loopback(server):

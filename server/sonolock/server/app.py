@@ -18,12 +18,12 @@ from sonolock.core.errors import PreconditionError
 from sonolock.landmark.engine import Engine, EngineSettings
 from sonolock.landmark.selftest import self_test
 from sonolock.server.calls import SERVICE, add_service
+from sonolock.server.credentials import ServerCredentials
 from sonolock.server.logs import log
 from sonolock.server.manager import SessionManager
 from sonolock.server.metrics import Metrics
 from sonolock.server.probes import http_port
 from sonolock.server.scheduler import Scheduler
-from sonolock.server.security import Access, server_credentials
 from sonolock.server.servicer import TrackingServicer
 from sonolock.server.settings import ServerSettings
 from sonolock.wire.info import Limits, ServerInfo
@@ -40,6 +40,7 @@ class Server:
     metrics_address: str | None
     manager: SessionManager
     health: health.aio.HealthServicer
+    credentials: ServerCredentials
 
     async def drain(self) -> None:
         """Refuse new sessions, and give the open ones `drain_s` to end."""
@@ -54,7 +55,7 @@ class Server:
 @asynccontextmanager
 async def serving(settings: ServerSettings) -> AsyncIterator[Server]:
     """Listen for the length of the block. No port opens unless the self-test has passed."""
-    access, credentials = Access(settings), server_credentials(settings)
+    credentials = ServerCredentials(settings)
     for folder in filter(None, (settings.journal_dir, settings.record_dir)):
         _prepare(folder)
     engine = Engine(
@@ -70,6 +71,7 @@ async def serving(settings: ServerSettings) -> AsyncIterator[Server]:
     limits = Limits(**{field.name: getattr(settings, field.name) for field in fields(Limits)})
     info = ServerInfo(version("sonolock"), limits=limits, **asdict(engine.info))
     metrics = Metrics(info)
+    metrics.follow(credentials)
 
     async with AsyncExitStack() as stack:
         scheduler = Scheduler(engine, metrics.launch_sessions.observe)
@@ -78,23 +80,25 @@ async def serving(settings: ServerSettings) -> AsyncIterator[Server]:
         stack.push_async_callback(server.stop, LAST_RESULTS_S)
         manager = SessionManager(settings, info, scheduler, metrics)
         stack.push_async_callback(manager.close_all, "the server is shutting down")
-        add_service(server, TrackingServicer(manager), access, metrics)
+        add_service(server, TrackingServicer(manager), credentials.access, metrics)
         checks = health.aio.HealthServicer()
         await checks.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         services = SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME
         reflection.enable_server_reflection(services, server)
 
-        address = _bind(server, settings, credentials)
+        address = _bind(server, settings, credentials.for_grpc())
         await server.start()
         metrics_address = None
         if settings.metrics_port is not None:
             host, port = settings.metrics_host, settings.metrics_port
-            http = http_port(host, port, metrics.registry, lambda: manager.accepting)
+            http = http_port(
+                host, port, metrics.registry, lambda: manager.accepting and not credentials.expired
+            )
             metrics_address = _join(host, stack.enter_context(http))
         log(logging.INFO, "ready", address=address, metrics=metrics_address, **asdict(info))
         try:
-            yield Server(address, metrics_address, manager, checks)
+            yield Server(address, metrics_address, manager, checks, credentials)
         finally:
             await manager.close_all("the server is shutting down")  # before anything that waits
     log(logging.INFO, "stopped")

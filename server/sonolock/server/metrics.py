@@ -1,5 +1,7 @@
 """Prometheus metrics. Every label comes from a fixed set: none names a session or a landmark."""
 
+from functools import partial
+
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -13,12 +15,14 @@ from prometheus_client import (
 from sonolock.core.observation import State
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import Purpose
+from sonolock.server.credentials import ServerCredentials
 from sonolock.wire.info import ServerInfo
 
 OUTCOMES = ("tracked", "dropped", "rejected")
 STAGES = ("receive", "queue", "track", "gate", "total")
 
-_SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1)
+# An alert can judge a time only at a bucket's end. SonolockResultsLate needs the one at 0.2 s.
+_SECONDS = (1e-4, 2.5e-4, 5e-4, 1e-3, 2e-3, 5e-3, 0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5, 1)
 
 
 class Metrics:
@@ -49,6 +53,10 @@ class Metrics:
         self.rpcs = counter("rpcs", "Finished calls.", "method", "code")
         self.leases_expired = counter("leases_expired", "Sessions whose client went away.")
         self.storage_failures = counter("storage_failures", "Recordings or journals that stopped.")
+        self._expiry = gauge(
+            "certificate_expiry_timestamp_seconds", "When a certificate in use expires.", "setting"
+        )
+        self._reload_failed = gauge("reload_failed", "1 if the last SIGHUP found a bad file.")
 
         received = counter("frames_received", "Frames: tracked + dropped + rejected.")
         frames = counter("frames", "Frames by what became of them.", "outcome")
@@ -70,6 +78,16 @@ class Metrics:
         self._holds = {reason: holds.labels(reason.value) for reason in HoldReason}
         self.armed_seconds = counter("armed_seconds", "Time that sessions have been armed.")
         self.beam_on_seconds = counter("beam_on_seconds", "Time that the beam has been allowed.")
+
+    def follow(self, credentials: ServerCredentials) -> None:
+        """Report the credentials as they are at each scrape."""
+
+        def expiry_utc_s(setting: str) -> float:
+            return credentials.expiry_utc_s[setting]
+
+        for setting in credentials.expiry_utc_s:
+            self._expiry.labels(setting).set_function(partial(expiry_utc_s, setting))
+        self._reload_failed.set_function(lambda: credentials.reload_failed)
 
     def observe_result(self, result: Result) -> None:
         if result.purpose is Purpose.LIVE:

@@ -1,7 +1,8 @@
 """Who is calling, and what they may do."""
 
+import asyncio
 import hashlib
-import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -12,7 +13,12 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, m
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.server.settings import AnyCase, ServerSettings, explain, read_toml
-from sonolock.wire.errors import PermissionDeniedError, UnauthenticatedError
+from sonolock.wire.errors import (
+    PermissionDeniedError,
+    UnauthenticatedError,
+    UnavailableError,
+    code_of,
+)
 from sonolock.wire.transport import AUTHORIZATION_KEY
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -45,7 +51,7 @@ class Caller:
 
 
 class _Client(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
 
     name: str = Field(min_length=1)
     rights: frozenset[Annotated[Right, AnyCase]] = Field(min_length=1)
@@ -65,66 +71,87 @@ class _AccessFile(BaseModel):
     clients: list[_Client] = Field(min_length=1)
 
 
-class Access:
-    """Maps a call's token or certificate to a caller."""
+Proof = bytes | str  # a token's hash, or a certificate's common name
+Callers = dict[Proof, Caller]
 
-    def __init__(self, settings: ServerSettings) -> None:
-        self._open = settings.access_file is None
-        self._callers: dict[bytes | str, Caller] = {}
-        if settings.access_file is None:
-            return
-        for client in _read_clients(settings.access_file):
-            if client.common_name and not settings.client_ca:
-                raise InvalidInputError(f"{client.name!r} has a common_name, which needs client_ca")
-            proof = client.token and _digest(client.token.get_secret_value())
-            key = proof or str(client.common_name)
-            if key in self._callers:
-                raise InvalidInputError(
-                    f"{self._callers[key].name!r} and {client.name!r} in {settings.access_file} "
-                    "have the same token or common_name"
-                )
-            self._callers[key] = Caller(client.name, client.rights)
+
+def read_callers(settings: ServerSettings) -> Callers | None:
+    """Return the callers of the access file, or None if there is no file and anyone may call."""
+    if settings.access_file is None:
+        return None
+    callers: Callers = {}
+    for client in _read_clients(settings.access_file):
+        if client.common_name and not settings.client_ca:
+            raise InvalidInputError(f"{client.name!r} has a common_name, which needs client_ca")
+        proof = _digest(client.token.get_secret_value()) if client.token else client.common_name
+        assert proof
+        if proof in callers:
+            raise InvalidInputError(
+                f"{callers[proof].name!r} and {client.name!r} in {settings.access_file} "
+                "have the same token or common_name"
+            )
+        callers[proof] = Caller(client.name, client.rights)
+    return callers
+
+
+class Access:
+    """Maps a call's token or certificate to a caller, and ends the call if that is revoked."""
+
+    def __init__(self, callers: Callers | None) -> None:
+        self._callers = callers
+        self._calls: dict[asyncio.Task[Any], tuple[Context, Proof, Caller]] = {}
+        self._endings: set[asyncio.Task[None]] = set()  # asyncio itself keeps no task alive
 
     def identify(self, context: Context) -> Caller:
-        """Return the caller. A token, when there is one, counts before a certificate."""
+        """Return the caller of this task's call. A token counts before a certificate."""
         names = context.auth_context().get("x509_common_name", ())
         common_name = next((name.decode(errors="replace") for name in names), "")
-        if self._open:
+        if self._callers is None:
             return Caller(common_name or f"anonymous@{context.peer().rpartition(':')[0]}")
         scheme, _, token = metadata_of(context, AUTHORIZATION_KEY).partition(" ")
-        key = _digest(token.strip()) if scheme.lower() == "bearer" else common_name
-        if key not in self._callers:
+        proof = _digest(token) if scheme.lower() == "bearer" else common_name
+        if proof not in self._callers:
             raise UnauthenticatedError(
                 "the token or certificate is missing, or is not in the server's access file"
             )
-        return self._callers[key]
+        task = asyncio.current_task()
+        assert task
+        self._calls[task] = context, proof, self._callers[proof]
+        task.add_done_callback(lambda done: self._calls.pop(done, None))
+        return self._callers[proof]
+
+    def replace(self, callers: Callers | None) -> int:
+        """Take up a new access file. End the calls of all who lose a right, and count them.
+
+        Rights are checked when a call begins, and a stream can last for hours.
+        """
+        self._callers, count = callers, len(self._calls)
+        if callers is None:
+            return 0
+        for task, (_, proof, before) in list(self._calls.items()):
+            if proof not in callers:
+                self._end(task, UnauthenticatedError("the token or certificate has been revoked"))
+            elif before.rights - callers[proof].rights:
+                # A client calls again after this error, and is then judged by its new rights.
+                self._end(task, UnavailableError("this client's rights have changed"))
+        return count - len(self._calls)
+
+    def _end(self, task: asyncio.Task[Any], error: Exception) -> None:
+        context = self._calls.pop(task)[0]
+
+        async def end() -> None:
+            # The handler stops as soon as the status is queued, even if the client reads nothing.
+            task.cancel()
+            with suppress(grpc.aio.BaseError):
+                await context.abort(code_of(error), str(error))
+
+        self._endings.add(ending := asyncio.create_task(end()))
+        ending.add_done_callback(self._endings.discard)
 
 
 def metadata_of(context: Context, key: str) -> str:
     """Return a call's metadata under a key, or an empty string."""
     return next((str(v) for k, v in context.invocation_metadata() or () if k == key), "")
-
-
-def server_credentials(settings: ServerSettings) -> grpc.ServerCredentials | None:
-    """Return the TLS credentials, if the settings ask for TLS."""
-    if settings.tls_cert is None or settings.tls_key is None:
-        return None
-    # gRPC reports a bad file only as a failure to bind the port.
-    try:
-        check = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        check.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
-        if settings.client_ca:
-            check.load_verify_locations(settings.client_ca)
-    except ssl.SSLError as error:
-        raise InvalidInputError(
-            "tls_cert, tls_key and client_ca must be PEM files, with a key that matches the "
-            f"certificate and has no password: {error}"
-        ) from None
-    return grpc.ssl_server_credentials(
-        [(settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())],
-        root_certificates=settings.client_ca.read_bytes() if settings.client_ca else None,
-        require_client_auth=settings.client_ca is not None,
-    )
 
 
 def _read_clients(path: Path) -> list[_Client]:
@@ -136,4 +163,4 @@ def _read_clients(path: Path) -> list[_Client]:
 
 def _digest(token: str) -> bytes:
     """Tokens are looked up by hash, so that the time taken says nothing about them."""
-    return hashlib.sha256(token.encode()).digest()
+    return hashlib.sha256(token.strip().encode()).digest()
