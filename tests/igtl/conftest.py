@@ -12,6 +12,18 @@ def phantom():
     return Phantom(settings, motion=lambda time_s: (10 * time_s, 0.0, 0.0))
 
 
+@pytest.fixture(scope="session")
+def volumes():
+    from sonolock.phantom.volume import VolumePhantom
+    from sonolock.volume.build import build_library
+    from sonolock.volume.views import Example
+
+    phantom = VolumePhantom()
+    first, later = phantom.at(0.0), phantom.at(1.2)
+    library, _ = build_library([Example(first.frame, first.mask)])
+    return library.to_bytes(), first, later
+
+
 @pytest.fixture
 def rig(server, phantom):  # noqa: F811
     """Returns a function that starts a bridge between a scanner and a client."""

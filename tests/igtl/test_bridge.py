@@ -268,18 +268,6 @@ def test_a_stalled_or_malformed_client_is_cut_off_and_the_rest_are_served(rig):
     assert rig.scan()["beam"] == "hold"
 
 
-@pytest.fixture(scope="module")
-def volumes():
-    from sonolock.phantom.volume import VolumePhantom
-    from sonolock.volume.build import build_library
-    from sonolock.volume.views import Example
-
-    phantom = VolumePhantom()
-    first, later = phantom.at(0.0), phantom.at(1.2)
-    library, _ = build_library([Example(first.frame, first.mask)])
-    return library.to_bytes(), first, later
-
-
 @pytest.mark.parametrize("is_calibrated", [False, True])
 def test_a_volumes_target_and_position_are_in_the_same_coordinates(rig, volumes, is_calibrated):
     library, *shots = volumes

@@ -9,13 +9,11 @@ import pytest
 from sonolock.client import AsyncSession, UnavailableError, Window
 from sonolock.core.errors import LimitError, NotFoundError, PreconditionError
 from sonolock.core.state import Reference
-from sonolock.igtl.calibration import ProbeCalibration
-from sonolock.igtl.contents import decode_transform, encode_image
+from sonolock.igtl.calibration import ProbeCalibration, px_to_mm
+from sonolock.igtl.contents import Image, decode_transform, encode_image
 from sonolock.igtl.references import read_reference
 from tests.igtl.rig import PATIENT
 from tests.serving import wait_for
-
-ZOOMED = np.diag([0.52, 0.52, 1, 1])
 
 
 @pytest.fixture
@@ -26,8 +24,8 @@ def name(request, client):
         client.attach(name).end()
 
 
-def failure_of(rig, **placement):
-    rig.emit(encode_image("Image", rig.image(**placement), 0))
+def failure_of(rig, image=None):
+    rig.emit(encode_image("Image", image or rig.image(), 0))
     wait_for(rig.running.done)
     return str(rig.running.exception())
 
@@ -55,7 +53,7 @@ def test_a_restarted_bridge_takes_its_session_over_disarmed(rig, client, name):
 
 
 def test_a_bridge_that_is_alive_keeps_its_session(rig, name, monkeypatch):
-    monkeypatch.setattr("sonolock.igtl.keeper.FEEDER_WAIT_S", 0.3)
+    monkeypatch.setattr("sonolock.igtl.takeover.FEEDER_WAIT_S", 0.3)
     first = rig(session_id=name)
     first.beam_on()
     with pytest.raises(PreconditionError, match="being fed by another bridge"):
@@ -81,6 +79,21 @@ def test_options_that_contradict_the_session_are_refused_and_nothing_is_lost(rig
         refused.close()
     last = rig(session_id=name, reference=reference)
     assert wait_for(lambda: "Target" in last.scan())
+
+
+def test_a_session_of_volumes_is_taken_over_only_with_its_library(rig, name, volumes):
+    library, shot, _ = volumes
+    image = Image(shot.frame.pixels[..., None], px_to_mm(shot.frame.geometry))
+    options = {"session_id": name, "session": replace(PATIENT, window=None)}
+    first = rig(library=library, **options)
+    first.scan(image=image)
+    first.ask("zero")
+    first.crash()
+    refused = rig(library=library[::-1], **options)
+    assert "another --library" in failure_of(refused, image)
+    refused.close()
+    second = rig(library=library, **options)
+    assert wait_for(lambda: "Target" in second.scan(image=image))
 
 
 def test_a_session_that_was_found_is_renewed_by_an_edit_while_no_images_come(rig, client, name):
@@ -116,7 +129,8 @@ def test_a_saved_reference_serves_only_on_its_grid(rig, client, name, tmp_path):
     today.call(today.bridge.command(f"save {path}"))
     assert json.loads(path.read_text())["geometry"]["spacing_mm"] == [0.5, 0.5]
     tomorrow = rig(reference=read_reference(path), session_id=name)
-    assert "was made on 256x224 pixels of 0.5x0.5" in failure_of(tomorrow, px_to_world=ZOOMED)
+    zoomed = tomorrow.image(px_to_world=np.diag([0.52, 0.52, 1, 1]))
+    assert "was made on 256x224 pixels of 0.5x0.5" in failure_of(tomorrow, zoomed)
     assert name not in [info.id for info in client.sessions()]
 
 

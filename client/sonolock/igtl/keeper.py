@@ -7,9 +7,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
-from sonolock.client import AsyncClient, AsyncSession, SessionInfo, UnavailableError
+from sonolock.client import AsyncClient, AsyncSession, UnavailableError
 from sonolock.core.errors import (
     InvalidInputError,
     LimitError,
@@ -18,8 +16,9 @@ from sonolock.core.errors import (
     SonolockError,
 )
 from sonolock.core.frame import Geometry
-from sonolock.core.settings import Calibration, SessionSettings
+from sonolock.core.settings import SessionSettings
 from sonolock.core.state import Reference
+from sonolock.igtl import takeover
 from sonolock.igtl.commands import Operator, describe, format_window
 from sonolock.igtl.scans import Scan
 from sonolock.igtl.settings import BridgeSettings
@@ -27,16 +26,8 @@ from sonolock.v1.tracking_pb2 import Snapshot
 from sonolock.wire.frames import decode_geometry
 
 NAMED_LEASE_S = 300.0  # time for a person to notice a crash and to start the bridge again
-FEEDER_WAIT_S = 8.0  # the service takes up to 5 s to notice a feeder whose computer has died
 _POLL_S = 0.25
 _SNAPSHOT_RETRY_S = 5.0
-_SAME_MM = 1e-3
-_TIMING_OPTIONS = {
-    "max_age_s": "--max-age-ms",
-    "scanner_delay_s": "--scanner-delay-ms",
-    "horizon_s": "--horizon-ms",
-    "dwell_s": "--dwell-ms",
-}
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +52,7 @@ class SessionKeeper:
         self._lease_s = min(NAMED_LEASE_S, limits.max_lease_s)
         try:
             found = self._found or await self._client.attach(self._settings.session_id)
-            await _await_no_feeder(found)
+            await takeover.await_no_feeder(found)
             self._found = found
         except NotFoundError:
             self._found = None
@@ -172,7 +163,7 @@ class SessionKeeper:
         await self._take_snapshot(session)
         left = Snapshot.FromString(self.snapshot)
         grid = decode_geometry(left.geometry) if left.HasField("geometry") else first.frame.geometry
-        differences = self._differences(info)
+        differences = takeover.differences(info, self._session_settings, self._settings.reference)
         if not grid.is_same_grid(first.frame.geometry):
             differences.append(f"its images had {grid}, and these have {first.frame.geometry}")
         if self.snapshot and info.landmarks and left.library != self._settings.library:
@@ -194,25 +185,6 @@ class SessionKeeper:
         log.info("took over session %s: %s", session.id, describe(await session.info()))
         self.session = session
         return grid
-
-    def _differences(self, info: SessionInfo) -> list[str]:
-        """Say where the options contradict a session, apart from its grid and its library."""
-        theirs, ours = info.settings, self._session_settings
-        found = [
-            f"it has {option} {1e3 * getattr(theirs, name):g}"
-            for name, option in _TIMING_OPTIONS.items()
-            if getattr(theirs, name) != getattr(ours, name)
-        ]
-        if theirs.quorum != ours.quorum:
-            found.append(f"it has --quorum {theirs.quorum}")
-        if theirs.purpose is not ours.purpose:
-            found.append(f"it is {theirs.purpose}")
-        if not _is_same_calibration(theirs.calibration, ours.calibration):
-            found.append(f"it has {'another' if theirs.calibration else 'no'} calibration")
-        given = self._settings.reference
-        if given and info.reference and not _is_same_reference(given, info.reference):
-            found.append("it has another reference (leave out --reference to keep that one)")
-        return found
 
     async def _renew_found(self) -> None:
         """Keep a session open that was found, since the SDK renews only those that it opened.
@@ -256,31 +228,3 @@ class SessionKeeper:
             if str(error) != self._snapshot_error:
                 log.warning("the session will not survive a restart of the service: %s", error)
             self._snapshot_error = str(error)
-
-
-async def _await_no_feeder(session: AsyncSession) -> SessionInfo:
-    """Wait for the service to notice a dead feeder, and refuse to displace one that is alive."""
-    before = info = await session.info()
-    until_s = time.monotonic() + FEEDER_WAIT_S
-    while info.has_feeder:
-        if info.frames_received > before.frames_received or time.monotonic() > until_s:
-            raise PreconditionError(
-                f"session {session.id} is being fed by another bridge or program; "
-                "stop that one first, or give another --session"
-            )
-        await asyncio.sleep(_POLL_S)
-        info = await session.info()
-    return info
-
-
-def _is_same_calibration(a: Calibration | None, b: Calibration | None) -> bool:
-    if a is None or b is None:
-        return a is b
-    values = [one.image_to_probe + one.probe_to_room for one in (a, b)]
-    return len(values[0]) == len(values[1]) and np.allclose(values[0], values[1], atol=1e-4)
-
-
-def _is_same_reference(a: Reference, b: Reference) -> bool:
-    """Compare the landmarks that both name, since landmarks come and go during a session."""
-    shared = [(at, b.positions_mm[n]) for n, at in a.positions_mm.items() if n in b.positions_mm]
-    return bool(shared) and all(len(p) == len(q) and math.dist(p, q) < _SAME_MM for p, q in shared)
