@@ -32,9 +32,7 @@ def read_reference(path: Path) -> Reference:
     try:
         content = json.loads(path.read_bytes())
         if content["version"] not in (1, VERSION):
-            raise ValueError(
-                f"its version is {content['version']!r}, not 1 or {VERSION}"
-            )
+            raise ValueError(f"its version is {content['version']!r}, not 1 or {VERSION}")
         if not isinstance(content["in_room"], bool):
             raise ValueError("in_room must be true or false")
         positions_mm = {name: _vector(point) for name, point in content["positions_mm"].items()}
