@@ -1,7 +1,9 @@
 import contextlib
+import hashlib
 import json
 import resource
 import threading
+import time
 from datetime import UTC, datetime
 
 import numpy as np
@@ -10,13 +12,16 @@ from mcap.reader import make_reader
 from typer.testing import CliRunner
 
 from sonolock.cli.main import build_app
+from sonolock.cli.times import parse_span
 from sonolock.client import Client, HoldReason, InvalidInputError, PreconditionError
+from sonolock.core.journal import EntryKind, JournalEntry
+from sonolock.core.result import Result
 from sonolock.landmark.engine import Engine
 from sonolock.server import recording as format_
 from sonolock.server import spool
-from sonolock.server.holds import parse_span
 from sonolock.server.recording import Recording, RecordingWriter
 from sonolock.server.replay import replay
+from sonolock.v1.recording_pb2 import Event, RecordingHeader
 from sonolock.wire.results import encode_result
 from tests.server.rig import PREDICTING, beaming, feeding, image, points, told, turn_on
 from tests.serving import LocalServer, ThreadServer, scrape, wait_for
@@ -95,6 +100,72 @@ def test_replay_says_why_it_held(recorded):
     assert "outside the recording" in str(run(recorded[0], "--at", "2001-01-01 14:03").exception)
 
 
+@pytest.fixture
+def two_minutes(tmp_path):
+    """Return a session's recording, and where each of its steps ends.
+
+    It is opened at 14:01:30 UTC. The beam is on from 14:01:40 until it closes at 14:03:30.
+    """
+    opened_s, ends = datetime.fromisoformat("2030-01-01T14:01:30Z").timestamp(), {}
+    header = RecordingHeader(version=1, session_id="s", epoch=7, opened_utc_s=opened_s)
+    reasons = {0: (HoldReason.DISARMED,), 10: (), 120: (HoldReason.SHUTDOWN,)}
+    with (tmp_path / "a.mcap").open("wb") as file, RecordingWriter(file, header) as writer:
+        for at_s in range(0, 121, 10):
+            gate = not reasons.get(at_s), reasons.get(at_s, ())
+            if at_s in reasons:
+                writer.journal(JournalEntry(EntryKind.GATE, at_s, opened_s + at_s, 7, 0, 0, *gate))
+            event = Event(at_s=at_s, **({"close": "done"} if at_s == 120 else {"tick": {}}))
+            writer.step(event, None, encode_result(Result(*gate)))
+            ends[at_s] = file.tell()
+    return tmp_path / "a.mcap", ends
+
+
+def test_replay_claims_nothing_of_time_that_is_not_recorded(two_minutes):
+    path, ends = two_minutes
+
+    def told_at(minute):
+        return run(path, "--at", minute).output.splitlines()[2:]
+
+    assert told_at("14:01Z")[0] == "14:01:00.000 not recorded: the session was not yet open"
+    assert told_at("14:02Z") == ["The beam was allowed throughout 14:02Z."]
+    assert told_at("14:03Z") == [
+        "14:01:40.000 allowed for 110.00 s",
+        "14:03:30.000 held for 0.00 s, until the session ended: shutdown",
+        "  14:03:30.000 gate: shutdown",
+        "14:03:30.000 not recorded from here on",
+        "The recording ends with the session, at 2030-01-01 14:03:30.000 UTC.",
+    ]
+
+    path.write_bytes(path.read_bytes()[: ends[120] - 1])  # the journal is one entry ahead
+    stop = "The recording stops before the session's end, at 2030-01-01 14:03:20.000 UTC"
+    allowed, unknown, why = told_at("14:03Z")
+    assert allowed == "14:01:40.000 allowed for 100.00 s, until the recording stops"
+    assert (unknown, why.startswith(stop)) == ("14:03:20.000 not recorded from here on", True)
+    assert told_at("14:02Z") == ["The beam was allowed throughout 14:02Z.", why]
+    assert stop in str(run(path, "--at", "14:03:25Z").exception)
+
+
+def test_a_growing_recording_is_read_as_it_was_when_opened(two_minutes):
+    path, ends = two_minutes
+    data = path.read_bytes()
+    path.write_bytes(data[: ends[50]])
+    recording = Recording(path)
+    path.write_bytes(data)
+    coverage = recording.coverage
+    assert (coverage.end_utc_s - coverage.start_utc_s, coverage.is_complete) == (50, False)
+    assert (len(list(recording.steps())), len(list(recording.journal()))) == (6, 2)
+    assert recording.sha256() == hashlib.sha256(data[: ends[50]]).hexdigest()
+
+
+@pytest.fixture
+def in_central_europe():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        time.tzset()
+        yield
+    time.tzset()
+
+
 @pytest.mark.parametrize(
     ("text", "start", "length_s"),
     [
@@ -102,13 +173,40 @@ def test_replay_says_why_it_held(recorded):
         (" 2:03:20 pm utc", "2030-01-01T14:03:20Z", 1),
         ("0:10+01:00", "2030-01-01T23:10Z", 60),
         ("2030-01-05 9:00Z", "2030-01-05T09:00Z", 60),
+        ("2030-02-01T14:03+01:00", "2030-02-01T13:03Z", 60),
+        ("2030/2/1 14:03z", "2030-02-01T14:03Z", 60),
+        ("31.01.2030 14:03Z", "2030-01-31T14:03Z", 60),
+        ("1/31/2030 2:03 PM -0500", "2030-01-31T19:03Z", 60),
+        ("01.01.2030 14:03Z", "2030-01-01T14:03Z", 60),
+        ("5 Feb 14:03Z", "2030-02-05T14:03Z", 60),
+        ("15:03 UTC+1", "2030-01-01T14:03Z", 60),
+        ("15:03", "2030-01-01T14:03Z", 60),
+        ("15h03 CET", "2030-01-01T14:03Z", 60),
+        ("2030-10-27 02:30 CEST", "2030-10-27T00:30Z", 60),
     ],
 )
-def test_times_are_read_as_people_write_them(text, start, length_s):
+def test_times_are_read_as_people_write_them(text, start, length_s, in_central_europe):
     span = parse_span(text, datetime.fromisoformat("2030-01-01T14:03:10Z").timestamp())
     assert (span[0], (span[1] - span[0]).seconds) == (datetime.fromisoformat(start), length_s)
-    with pytest.raises(InvalidInputError, match="write it as"):
-        parse_span("1403", 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("01/02/2030 14:03", "may mean 02 January 2030 or 01 February 2030"),
+        ("31.01.30 14:03", "may mean 31 January 2030 or 30 January 2031"),
+        ("14:03 CST", "names the zone CST"),
+        ("2030-10-27 02:30", "clocks were changed"),
+        ("5 14:03", "part of a date"),
+        ("1403", "no hour and minute"),
+        ("14.03", "no hour and minute"),
+        ("25:00", "not a time"),
+        ("", "not a time"),
+    ],
+)
+def test_a_time_that_is_unclear_is_refused_with_the_reason(text, cause, in_central_europe):
+    with pytest.raises(InvalidInputError, match=f"{cause}.*write it as"):
+        parse_span(text, 1.9e9)
 
 
 def test_files_are_private_standard_and_the_journal_has_no_pixels(recorded):
@@ -171,6 +269,9 @@ def test_a_full_disk_is_reported_and_a_kill_leaves_a_readable_file(tmp_path):
         client.close()
     assert [differences(file) for file in tmp_path.iterdir()] == [[], []]
     assert "stops before the session's end" in run(path).output
+    killed = datetime.fromtimestamp(Recording(path).coverage.end_utc_s, UTC)
+    output = run(path, "--at", f"{killed:%H:%M}Z").output
+    assert ("throughout" in output, "not recorded from here on" in output) == (False, True)
 
 
 def test_a_stalled_disk_delays_no_frame_and_takes_bounded_memory(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from sonolock.client import Client, Frame, Window
+from sonolock.server.recording import Recording
 from tests.serving import LocalServer, wait_for
 from tests.viewer.helpers import (
     LAX,
@@ -246,6 +247,16 @@ def test_a_session_ends_and_its_recording_is_never_beam_on(page, view, shots, tm
     expect(page.locator("#motion-note")).to_contain_text("Target")
     assert "cannot be changed" in viewer.refusal(do="remove", name="vessel")
     assert set(page.evaluate("[...verdicts].filter(Boolean)")) == {"HOLD", "NOT LIVE"}
+    expect(page.locator("#early-end")).to_be_hidden()
+
+    (path,) = tmp_path.glob("*.mcap")
+    steps = Recording(path).steps(with_frames=False)
+    after = next(step for step in steps if step.result and step.result.sequence > last.sequence)
+    path.write_bytes(path.read_bytes()[: after.offset])  # as a killed server leaves it
+    page.goto(view(path).url)
+    expect(page.locator("#early-end")).to_contain_text("stops before the session's end, at 2")
+    scrub_to(page, last.sequence - 1)
+    expect(page.locator("#why")).to_contain_text("the gate was open · The recording stops here")
 
 
 def test_a_lost_landmark_has_no_position(page, live, shots):

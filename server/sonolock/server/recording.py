@@ -1,10 +1,13 @@
 """The recording's format: MCAP without chunks, so that any prefix of a file can be read."""
 
+import hashlib
 import json
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from datetime import datetime, tzinfo
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
@@ -83,11 +86,36 @@ class Step:
     result: Result | None = None
 
 
+@dataclass(frozen=True)
+class Coverage:
+    """The time that a recording covers. It tells nothing of any other time."""
+
+    start_utc_s: float  # when the session was opened
+    end_utc_s: float  # of the last result that was written whole
+    is_complete: bool  # whether that result is the one that closed the session
+
+    def describe_end(self, zone: tzinfo | None = None) -> str:
+        end = datetime.fromtimestamp(self.end_utc_s, zone).astimezone(zone)
+        when = f"{end.date()} {end.time().isoformat('milliseconds')} {end:%Z}"
+        if self.is_complete:
+            return f"The recording ends with the session, at {when}."
+        return (
+            f"The recording stops before the session's end, at {when}: the server was killed, "
+            "could not write, or is still writing. Nothing is known of the time after that."
+        )
+
+
 class Recording:
-    """Reads a recording in flat memory, also one that is still growing or was cut off."""
+    """Reads a recording in constant memory, also one that is still growing or was cut off.
+
+    It reads the file only as far as it went when it was opened, so that the steps, the journal,
+    the coverage and the hash all describe the same bytes.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._size_bytes = path.stat().st_size
+        self._last_result_offset = 0  # the furthest that has been read so far
         self._topics: dict[int, str] = {}
         with self._reading():
             topic, data, self._start = next(self._messages(0), ("", b"", 0))
@@ -103,6 +131,22 @@ class Recording:
         """Convert from the server's monotonic clock to seconds since 1970."""
         return at_s - self.header.opened_at_s + self.header.opened_utc_s
 
+    @cached_property
+    def coverage(self) -> Coverage:
+        """Finding the end reads whatever part of the file `steps` has not yet read."""
+        end_s, is_complete = self.header.opened_at_s, False
+        for step in self.steps(self._last_result_offset, with_frames=False):
+            if step.result:
+                end_s, is_complete = step.event.at_s, step.event.HasField("close")
+        return Coverage(self.header.opened_utc_s, self.utc_s(end_s), is_complete)
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        with self.path.open("rb") as file:
+            while data := file.read(min(1 << 20, self._size_bytes - file.tell())):
+                digest.update(data)
+        return digest.hexdigest()
+
     def steps(self, offset: int = 0, with_frames: bool = True) -> Iterator[Step]:
         """Yield the events in order, from the start or from an earlier step's offset."""
         step, assembler = Step(offset or self._start), Assembler()
@@ -114,20 +158,24 @@ class Recording:
                     step.event = Event.FromString(data)
                 elif topic == "/results":
                     step.result = decode_result(tracking_pb2.Result.FromString(data))
+                    self._last_result_offset = max(self._last_result_offset, step.offset)
                 kind = step.event.WhichOneof("kind")
+                # These kinds of event are whole only with the result that follows them.
                 if step.result or kind not in (None, "frame", "rejection", "tick", "close"):
                     yield step
                     step = Step(end)
 
     def journal(self) -> Iterator[JournalEntry]:
-        """Yield the journal as the server wrote it."""
+        """Yield the server's journal for the time that the recording covers."""
+        end_utc_s = self.coverage.end_utc_s
         with self._reading():
             for topic, data, _ in self._messages(self._start):
                 if topic == "/journal":
                     entry = json.loads(data)
                     entry["kind"] = EntryKind(entry["kind"])
                     entry["reasons"] = tuple(map(HoldReason, entry["reasons"]))
-                    yield JournalEntry(**entry)
+                    if self.utc_s(entry["monotonic_s"]) <= end_utc_s:
+                        yield JournalEntry(**entry)
 
     def _messages(self, offset: int) -> Iterator[tuple[str, bytes, int]]:
         """Yield each whole message's topic, its data, and the offset of its end."""
@@ -136,6 +184,8 @@ class Recording:
             reader = StreamReader(file, offset > 0, record_size_limit=_MAX_RECORD_BYTES)
             try:
                 for record in reader.records:
+                    if file.tell() > self._size_bytes:
+                        return
                     if isinstance(record, records.Channel):
                         self._topics[record.id] = record.topic
                     elif isinstance(record, records.Message):

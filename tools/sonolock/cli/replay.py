@@ -1,6 +1,7 @@
 """`sonolock replay`: check a recording against this build, or explain its holds."""
 
 import math
+from bisect import bisect_right
 from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import Annotated
@@ -8,11 +9,12 @@ from typing import Annotated
 import typer
 
 from sonolock.cli.progress import with_progress
+from sonolock.cli.times import parse_span
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.result import Result
 from sonolock.landmark.engine import Engine, EngineSettings
-from sonolock.server.holds import Hold, find_holds, parse_span
-from sonolock.server.recording import Recording
+from sonolock.server.holds import GatePeriod, gate_periods
+from sonolock.server.recording import Coverage, Recording
 from sonolock.server.replay import replay
 
 SHOWN_DIFFERENCES = 10
@@ -31,12 +33,17 @@ def command(
     recording = Recording(file)
     header = recording.header
     opened = datetime.fromtimestamp(header.opened_utc_s).astimezone()
-    print(f"Session {header.session_id}, opened {opened:%Y-%m-%d %H:%M:%S %Z}")
+    print(
+        f"Session {header.session_id}, epoch {header.epoch}, opened {opened:%Y-%m-%d %H:%M:%S %Z}"
+    )
     if at is not None:
         _explain(recording, at)
         return
-    for hold in find_holds(recording.journal()):
-        print(_summary(hold))
+    coverage = recording.coverage
+    for period in gate_periods(recording.journal()):
+        if not period.beam_on:
+            print(_summary(period, coverage))
+    print(coverage.describe_end())
     server = header.server
     engine = Engine(EngineSettings(server.preset, weights, runtime or server.runtime))
     for name, now in vars(engine.info).items():
@@ -48,11 +55,9 @@ def command(
 
 def _check(recording: Recording, engine: Engine) -> bool:
     results = differing = gates = 0
-    closed = False
     for compared in with_progress(replay(recording, engine), "Replaying"):
         step, differences = compared.step, compared.differences
         results += step.result is not None
-        closed = step.event.HasField("close")
         differing += bool(differences)
         gates += any(difference.startswith("beam_on") for difference in differences)
         if differences and differing <= SHOWN_DIFFERENCES:
@@ -60,8 +65,6 @@ def _check(recording: Recording, engine: Engine) -> bool:
             print(
                 f"{_clock(recording.utc_s(step.event.at_s))} {what}: {'; '.join(differences[:3])}"
             )
-    if not closed:
-        print("The recording stops before the session's end.")
     if differing:
         print(f"{differing} of {results} results differ, {gates} of them in the gate's decision.")
     else:
@@ -70,42 +73,68 @@ def _check(recording: Recording, engine: Engine) -> bool:
 
 
 def _explain(recording: Recording, at: str) -> None:
-    first_s = last_s = recording.header.opened_utc_s
-    start, end = parse_span(at, first_s)
+    """Account for every part of the minute or second: allowed, held, or not recorded."""
+    start, end = parse_span(at, recording.header.opened_utc_s)
     zone, start_s, end_s = start.tzinfo, start.timestamp(), end.timestamp()
-    holds = [
-        hold
-        for hold in find_holds(recording.journal())
-        if hold.start_utc_s < end_s and hold.end_utc_s > start_s
+    periods = [
+        period
+        for period in gate_periods(recording.journal())
+        if period.start_utc_s < end_s and period.end_utc_s > start_s
     ]
-    causes: list[Result] = []  # each hold's first result
-    for step in recording.steps(with_frames=False):
-        last_s = recording.utc_s(step.event.at_s)
-        waiting = holds[len(causes) : len(causes) + 1]
-        if step.result and waiting and step.event.at_s >= waiting[0].entries[0].monotonic_s:
-            causes.append(step.result)
-    if end_s <= first_s or start_s > last_s:
+    coverage, asked = recording.coverage, f"{start:%Y-%m-%d %H:%M:%S %Z}"
+    if end_s <= coverage.start_utc_s or start_s > coverage.end_utc_s:
+        opened = datetime.fromtimestamp(coverage.start_utc_s, zone)
         raise InvalidInputError(
-            f"{at} is outside the recording, which runs from {_clock(first_s, zone)} "
-            f"to {_clock(last_s, zone)} {start:%Z}"
+            f"{asked} is outside the recording, which starts at {opened:%Y-%m-%d %H:%M:%S %Z}. "
+            + coverage.describe_end(zone)
         )
-    if not holds:
-        print(f"The beam was allowed throughout {at}.")
-    for index, hold in enumerate(holds):
-        print(_summary(hold, zone))
-        if index < len(causes) and (seen := _describe(causes[index])):
-            print(f"  at its start: {seen}")
-        for entry in hold.entries:
-            reasons = ", ".join(entry.reasons) if entry.kind == "gate" else ""
-            words = "; ".join(filter(None, (reasons, entry.detail)))
-            by = f" (by {entry.author})" if entry.author else ""
-            print(f"  {_clock(entry.utc_s, zone)} {entry.kind}: {words}{by}")
+
+    print(f"From {asked} to {end:%H:%M:%S}:")
+    if start_s < coverage.start_utc_s:
+        print(f"{_clock(start_s, zone)} not recorded: the session was not yet open")
+    for period, result in zip(periods, _first_results(recording, periods), strict=False):
+        if not period.beam_on:
+            _explain_hold(period, result, coverage, zone)
+        elif period.start_utc_s <= start_s and end_s <= min(period.end_utc_s, coverage.end_utc_s):
+            print(f"The beam was allowed throughout {at}.")
+        else:
+            print(_summary(period, coverage, zone))
+    if end_s > coverage.end_utc_s:
+        print(f"{_clock(coverage.end_utc_s, zone)} not recorded from here on")
+    if end_s > coverage.end_utc_s or not coverage.is_complete:
+        print(coverage.describe_end(zone))
 
 
-def _summary(hold: Hold, zone: tzinfo | None = None) -> str:
-    length_s = hold.end_utc_s - hold.start_utc_s
-    length = f"for {length_s:.2f} s" if math.isfinite(length_s) else "to the end"
-    return f"{_clock(hold.start_utc_s, zone)} held {length}: {', '.join(hold.reasons)}"
+def _first_results(recording: Recording, periods: list[GatePeriod]) -> list[Result]:
+    """Return the first result from the start of each period on, as far as there are any."""
+    starts_s = [period.entries[0].monotonic_s for period in periods]
+    results: list[Result] = []
+    for step in recording.steps(with_frames=False):
+        if len(results) == len(periods):
+            break
+        if step.result:
+            results += [step.result] * (bisect_right(starts_s, step.event.at_s) - len(results))
+    return results
+
+
+def _explain_hold(hold: GatePeriod, first: Result, coverage: Coverage, zone: tzinfo | None) -> None:
+    print(_summary(hold, coverage, zone))
+    if seen := _describe(first):
+        print(f"  at its start: {seen}")
+    for entry in hold.entries:
+        reasons = ", ".join(entry.reasons) if entry.kind == "gate" else ""
+        words = "; ".join(filter(None, (reasons, entry.detail)))
+        by = f" (by {entry.author})" if entry.author else ""
+        print(f"  {_clock(entry.utc_s, zone)} {entry.kind}: {words}{by}")
+
+
+def _summary(period: GatePeriod, coverage: Coverage, zone: tzinfo | None = None) -> str:
+    length_s = min(period.end_utc_s, coverage.end_utc_s) - period.start_utc_s
+    text = f"{'allowed' if period.beam_on else 'held'} for {length_s:z.2f} s"
+    if math.isinf(period.end_utc_s):
+        text += f", until {'the session ended' if coverage.is_complete else 'the recording stops'}"
+    reasons = "" if period.beam_on else f": {', '.join(period.reasons)}"
+    return f"{_clock(period.start_utc_s, zone)} {text}{reasons}"
 
 
 def _describe(result: Result) -> str:

@@ -59,6 +59,7 @@ def describe_scene(scene: Scene) -> Json:
         "time_s": scene.time_s,
         "span_s": min(max(length_s, 1), SPAN_S),
         "utc_s": scene.utc_s,
+        "early_end": scene.early_end,
         "playback": scene.playback,
         "scale": scene.scale,
         "notice": scene.notice,

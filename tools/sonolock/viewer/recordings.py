@@ -26,20 +26,22 @@ class RecordingReel:
     def __init__(self, path: Path) -> None:
         self._recording = recording = Recording(path)
         self._offsets, self._times_s = array("q"), array("d")
-        self._pictured = array("q")  # the results that answer a readable frame
+        self._with_frame = array("q")  # the results that answer a readable frame
         self._settings = [(0, decode_settings(recording.header.settings))]  # from each result on
         for step in recording.steps(with_frames=False):
             if step.event.HasField("update") and not step.event.refusal:
                 settings = apply_update(step.event.update, self._settings[-1][1])
                 self._settings.append((len(self._offsets), settings))
             if step.event.HasField("frame"):
-                self._pictured.append(len(self._offsets))
+                self._with_frame.append(len(self._offsets))
             if step.result:
                 self._offsets.append(step.offset)
                 self._times_s.append(step.event.at_s - recording.header.opened_at_s)
         self.count = len(self._offsets)
-        if not self._pictured:
-            raise InvalidInputError(f"{path} holds no frame")
+        coverage = recording.coverage
+        self._early_end = "" if coverage.is_complete else coverage.describe_end()
+        if not self._with_frame:
+            raise InvalidInputError(f"{path} holds no frame. {coverage.describe_end()}")
 
     def time_of(self, index: int) -> float:
         return self._times_s[index]
@@ -47,8 +49,8 @@ class RecordingReel:
     def scene(self, index: int) -> Scene:
         step, result = next(self._answers(index, with_frames=True))
         still = None
-        if shown := bisect_right(self._pictured, index):  # between frames, the last one stays up
-            last = self._pictured[shown - 1]
+        if shown := bisect_right(self._with_frame, index):  # between frames, the last one stays up
+            last = self._with_frame[shown - 1]
             then, answer = (step, result) if last == index else next(self._answers(last, True))
             still = Still.of(then.frame, answer) if then.frame else None
         settings = self._settings[bisect_right(self._settings, index, key=lambda s: s[0]) - 1][1]
@@ -61,6 +63,7 @@ class RecordingReel:
             self.time_of(index),
             still,
             utc_s=self._recording.utc_s(step.event.at_s),
+            early_end=self._early_end,
         )
 
     def samples(self, indices: range) -> list[Sample]:

@@ -70,6 +70,7 @@ class Scene:
     reports: Mapping[str, SeedReport] = field(default_factory=dict)
     playback: Playback | None = None
     utc_s: float | None = None  # of a recording
+    early_end: str = ""  # where a recording stops, if that is before its session did
     scale: Scale | None = None  # if the file does not state its own
     notice: str = ""
     busy: bool = False  # a file has not been tracked as far as this yet

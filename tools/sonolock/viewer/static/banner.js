@@ -65,7 +65,9 @@ function pastOf(scene) {
     const format = { ...digits, fractionalSecondDigits: 3, timeZoneName: "short" };
     const when = new Date(scene.utc_s * 1000);
     const gate = scene.was_allowed ? "the gate was open" : `the gate held: ${reasonsOf(scene)}`;
-    return `On ${when.toLocaleDateString("sv")} at ${when.toLocaleTimeString("en-GB", format)} ${gate}`;
+    const isCut = scene.early_end && scene.playback.index === scene.playback.count - 1;
+    const then = `On ${when.toLocaleDateString("sv")} at ${when.toLocaleTimeString("en-GB", format)} ${gate}`;
+    return isCut ? `${then} · The recording stops here, and what followed is not known` : then;
   }
   const findings = reasonsOf(scene, "offline");
   const isInside = scene.mode === "file" && scene.window && scene.target && !findings;

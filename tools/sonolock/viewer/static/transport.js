@@ -1,6 +1,6 @@
 // Playing and scrubbing, and the spacing and rate of a file that does not state them.
 
-import { byId, make, readNumber, setText } from "./dom.js";
+import { byId, make, readNumber, setText, setTextOrHide } from "./dom.js";
 import { send } from "./link.js";
 
 const scrubber = byId("scrubber");
@@ -52,6 +52,7 @@ export function setUpTransport() {
 export function drawTransport({ scene, axes }) {
   playback = scene.playback;
   byId("transport").hidden = !playback;
+  setTextOrHide(byId("early-end"), scene.early_end);
   byId("scale").hidden = !scene.scale;
   if (scene.scale) drawScale(scene.scale, axes);
   if (!playback) return;
