@@ -10,7 +10,7 @@ import pytest
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.qa.commissioning.outcome import Check, Outcome
-from sonolock.qa.commissioning.report import Report, write_report
+from sonolock.qa.commissioning.report import Report, limit_text, value_text, write_report
 from sonolock.qa.commissioning.settings import Protocol
 from tests.commissioning.running import commission
 
@@ -73,6 +73,27 @@ def test_what_was_not_measured_fails_and_is_still_reported(client, tmp_path):
     write_report(report, tmp_path / "qa.html")
     assert "the server &lt;went&gt; away" in (tmp_path / "qa.html").read_text("utf-8")
     assert json.loads((tmp_path / "qa.json").read_text())["passed"] is False
+
+
+@pytest.mark.parametrize(
+    ("check", "shown"),
+    [
+        (Check.within("", 0.0204, "mm", 0.02), ("+0.0204 mm", "±0.02 mm", False)),
+        (Check.within("", -0.020001, "mm", 0.02), ("-0.020001 mm", "±0.02 mm", False)),
+        (Check.within("", 0.0196, "mm", 0.02), ("+0.02 mm", "±0.02 mm", True)),
+        (Check("", 0.0151, "mm", high=0.016), ("0.015 mm", "≤ 0.016 mm", True)),
+        (Check("", 94.97, "%", low=95), ("94.97 %", "≥ 95 %", False)),
+        (Check("", 500.3, "ms", high=500), ("500.3 ms", "≤ 500 ms", False)),
+        (Check("", -0.2, "ms", 0, 1500), ("-0.2 ms", "0 to 1500 ms", False)),
+    ],
+)
+def test_a_shown_value_never_contradicts_its_verdict(check, shown, client, tmp_path):
+    assert (value_text(check), limit_text(check), check.passed) == shown
+    outcome = Outcome(checks=(check,), error="so that nothing is plotted")
+    report = Report("partial", datetime.now(), 1, "there", client.info(), Protocol(), [outcome])
+    write_report(report, tmp_path / "qa.html")
+    (stored,) = json.loads((tmp_path / "qa.json").read_text())["outcomes"][0]["checks"]
+    assert stored["value"] == check.value
 
 
 @pytest.mark.parametrize(

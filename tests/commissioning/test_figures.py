@@ -6,6 +6,7 @@ from scipy import ndimage
 
 from sonolock.qa.commissioning.dose import margin_and_dose, margin_mm, relative_d98
 from sonolock.qa.commissioning.latency import PERIOD_S, lag_s
+from sonolock.qa.commissioning.outcome import FrameCount
 from sonolock.qa.commissioning.record import Record, accuracy
 from sonolock.qa.commissioning.settings import Protocol, Tolerances
 
@@ -19,7 +20,8 @@ def sine_mm(times_s):
 
 def followed(delay_s, gain=1.0, horizon_s=0.0):
     positions_mm = gain * sine_mm(TIMES_S), sine_mm(TIMES_S + horizon_s)
-    return Record(("Y", "Z"), TIMES_S, TIMES_S + delay_s, *positions_mm, sine_mm)
+    frames = FrameCount(len(TIMES_S), len(TIMES_S), 20)
+    return Record(("Y", "Z"), TIMES_S, TIMES_S + delay_s, *positions_mm, sine_mm, frames)
 
 
 @pytest.mark.parametrize("delay_s", [0, 0.12, 1.9, 2.5, 4.1])

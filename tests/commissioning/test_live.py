@@ -5,12 +5,14 @@ that a loaded machine adds.
 """
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
 from sonolock.client import Client
+from sonolock.phantom.liver import Phantom
 from sonolock.qa.commissioning.faults import FAULTS, inject
 from sonolock.qa.commissioning.protocol import run_protocol
 from sonolock.qa.commissioning.settings import Protocol, Tolerances
@@ -51,6 +53,20 @@ def test_a_sound_server_passes(client):
         assert failures(outcome) == {}
         assert outcome.passed
     assert not [session for session in client.sessions() if session.id.startswith("commission")]
+
+
+def test_frames_that_this_computer_could_not_send_fail_the_test(client, monkeypatch):
+    draw = Phantom.at
+    monkeypatch.setattr(Phantom, "at", lambda *args: time.sleep(0.6) or draw(*args))
+    outcomes = run(client, "dynamic")
+    frames = outcomes["dynamic"].frames
+    assert (frames.due, frames.delivered <= 13) == (30, True)
+    share = pytest.approx(100 * frames.delivered / 30)
+    assert failures(outcomes["dynamic"]) == {
+        f"Frames delivered, {frames.delivered} of 30 due at 5 Hz": share,
+        "Frames with a position, of those due": share,
+    }
+    assert "could not keep up" in outcomes["dynamic"].notes[-1]
 
 
 def test_wrong_spacing_fails_the_static_test_and_not_latency(server):

@@ -1,7 +1,9 @@
 """A physical phantom against its log."""
 
+import hashlib
 import json
 import re
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -12,8 +14,9 @@ from sonolock.phantom.liver import Phantom, PhantomSettings
 from sonolock.qa.commissioning.physical import score_physical
 from sonolock.qa.commissioning.rig import PROBE_TO_ROOM
 from sonolock.qa.commissioning.settings import Protocol
-from sonolock.qa.commissioning.sightings import Sightings
 from sonolock.qa.commissioning.traces import Trace
+from sonolock.qa.commissioning.tracked import TrackedMotion
+from sonolock.server.recording import Recording
 from tests.commissioning.running import commission
 from tests.serving import LocalServer
 
@@ -29,14 +32,24 @@ def sine_mm(times_s):
     return np.multiply.outer(np.sin(1.5 * times_s), (8, 0))
 
 
-def score(path=irregular_mm, gain=1, axes=None, log_start_s=None, spoil=lambda t: 0, log_s=40):
+def score(
+    path=irregular_mm,
+    gain=1,
+    axes=None,
+    log_start_s=None,
+    spoil=lambda t: 0,
+    log_s=40,
+    came=lambda t: t >= 0,
+    dropped=np.zeros_like,
+):
     times_s, logged_s = np.arange(0, 25, 0.05), np.arange(0, log_s, 0.1)
     noise_mm = np.random.default_rng(0).normal(0, 0.1, (len(times_s), 2))
     measured_mm = 60 + np.multiply(gain, path(times_s + START_S)) + noise_mm
     measured_mm += np.transpose([spoil(times_s)])
-    seen = Sightings(None, 0, ("x", "y"), times_s, 0 * times_s, measured_mm, np.nan * measured_mm)
+    series = times_s, 0 * times_s, measured_mm, np.nan * measured_mm, dropped(times_s)
+    tracked = TrackedMotion(None, 0, 0.05, ("x", "y"), *(rows[came(times_s)] for rows in series))
     log = Trace("log", logged_s, dict(zip("xy", path(logged_s).T, strict=True)))
-    outcome, _ = score_physical(seen, log, axes, log_start_s, Protocol())
+    outcome, _ = score_physical(tracked, log, axes, log_start_s, Protocol())
     return outcome, " ".join(check.name for check in outcome.checks if check.passed is False)
 
 
@@ -51,12 +64,17 @@ def test_the_time_between_the_two_is_found(log_s):
     ("fault", "check"),
     [
         ({"gain": (1.1, 1)}, "Scale error in x"),
-        ({"gain": (1, -1)}, "direction"),
-        ({"gain": -1}, "direction"),
+        ({"gain": (1, -1)}, "Direction of y"),
+        ({"gain": -1}, "Direction"),
         ({"axes": "y,x"}, "SD of the error"),
         ({"spoil": lambda t: 0.1 * t}, "Mean error in x"),
         ({"spoil": lambda t: np.where(t % 5 > 4, np.nan, 0)}, "Frames with a position"),
-        ({"path": lambda t: 0.1 * sine_mm(t)}, "moves by at least"),
+        ({"path": lambda t: 0.1 * sine_mm(t)}, "greatest travel"),
+        ({"came": lambda t: (t < 8) | (t >= 18)}, "300 of 500 due at 20 Hz"),
+        (
+            {"came": lambda t: np.arange(len(t)) % 2 == 0, "dropped": lambda t: np.round(10 * t)},
+            "250 of 499 due at 20 Hz",
+        ),
     ],
 )
 def test_no_fault_is_fitted_away(fault, check):
@@ -64,11 +82,25 @@ def test_no_fault_is_fitted_away(fault, check):
 
 
 def test_a_sine_proves_its_direction_only_with_a_known_start():
-    assert "direction" in score(sine_mm)[1]
+    assert "Direction" in score(sine_mm)[1]
     outcome, failed = score(sine_mm, log_start_s=START_S + 0.08)
     assert not failed
     assert re.search(r"trail the stated start by (79|80|81) ms", " ".join(outcome.notes))
-    assert "direction" in score(sine_mm, gain=-1, log_start_s=START_S)[1]
+    assert "Direction" in score(sine_mm, gain=-1, log_start_s=START_S)[1]
+
+
+@pytest.mark.parametrize("log_s", [26, 40])
+@pytest.mark.parametrize("step_s", [6, 15, 24])
+def test_one_step_proves_its_direction_wherever_it_comes(step_s, log_s):
+    def step_mm(times_s):
+        return np.multiply.outer(np.clip((times_s - step_s) / 0.5, 0, 1), (5, 0))
+
+    outcome, failed = score(step_mm, log_s=log_s)
+    assert not failed
+    assert "fits 3.3" in " ".join(outcome.notes)
+    (direction,) = [check for check in outcome.checks if "Direction" in check.name]
+    assert (direction.low, direction.value > 4) == (1.5, True)
+    assert "Direction of x" in score(step_mm, gain=-1, log_s=log_s)[1]
 
 
 def test_axes_can_be_reversed_still_or_skipped():
@@ -117,11 +149,21 @@ def test_a_servers_recording_is_scored_without_a_server(in_room, shots, log, tmp
     (recording,) = (tmp_path / "recordings").glob("*.mcap")
     options = "--recording", recording, "--motion-log", log, *([] if in_room else ["--axes=y,-z"])
     commission(recorder, tmp_path, *options)
-    physical, margin = json.loads((tmp_path / "qa.json").read_text())["outcomes"]
+    report = json.loads((tmp_path / "qa.json").read_text())
+    physical, margin = report["outcomes"]
     assert physical["passed"], physical["checks"]
     d98 = [check["value"] for check in margin["checks"] if "D98" in check["name"]]
     assert len(d98) == 3
     assert d98 == sorted(d98)
+    assert report["recording"]["session"]["is_complete"]
+
+    recording.write_bytes(data := recording.read_bytes()[: recording.stat().st_size * 3 // 4])
+    assert "stops before" in commission(recorder, tmp_path, *options, out="cut.html").output
+    page, header = (tmp_path / "cut.html").read_text("utf-8"), Recording(recording).header
+    opened = datetime.fromtimestamp(header.opened_utc_s).isoformat(" ", "seconds")
+    assert f"{session.id}, epoch {header.epoch}, opened {opened}" in page
+    assert hashlib.sha256(data).hexdigest() in page
+    assert "The recording ends early" in page
 
 
 @pytest.mark.parametrize(("spacing_mm", "passes"), [(0.5, True), (0.56, False)])
@@ -132,3 +174,5 @@ def test_a_scanners_file_is_tracked_by_the_server(spacing_mm, passes, shots, log
     done = commission(server, tmp_path, *scan, *point, "--motion-log", log, "--axes", "y,-z")
     assert ("PASS  Physical phantom" in done.output) == passes, done.output
     assert ("Scale error in x: +1" in done.output) != passes
+    digest = hashlib.sha256((tmp_path / "scan.npy").read_bytes()).hexdigest()
+    assert digest in (tmp_path / "qa.html").read_text("utf-8")

@@ -18,10 +18,12 @@ from sonolock.qa.commissioning.motions import from_trace
 from sonolock.qa.commissioning.outcome import Outcome
 from sonolock.qa.commissioning.physical import score_physical
 from sonolock.qa.commissioning.protocol import run_protocol
+from sonolock.qa.commissioning.provenance import Provenance
 from sonolock.qa.commissioning.report import Report, limit_text, value_text, write_report
 from sonolock.qa.commissioning.settings import QUICK_TRACE_S, TESTS, Protocol, Tolerances
-from sonolock.qa.commissioning.sightings import from_recording, from_scan
 from sonolock.qa.commissioning.traces import read_trace
+from sonolock.qa.commissioning.tracked import TrackedMotion, from_recording, from_scan
+from sonolock.server.recording import Recording
 from sonolock.sources import open_source
 
 FAILED = 3  # 1 is an error and 2 a wrong command line
@@ -107,6 +109,7 @@ def command(
     )
     beam = Protocol(outside_delay_ms=outside_delay_ms, target_mm=target_mm, tolerances=tolerances)
     spacing_mm, notes = options.parse_spacing(spacing), []
+    provenance = None
     client = connection.connect(server, ca, cert, key, token_file)
 
     with client:
@@ -122,11 +125,12 @@ def command(
             if points_px:
                 source = open_source(recording, spacing_mm, fps, list(points_px.values()))
                 horizon_s = min(outside_delay_ms / 1000 + 0.5 / (source.info.fps or 1), 1.0)
-                seen = from_scan(client, source, points_px, horizon_s)
+                tracked = from_scan(client, source, points_px, horizon_s)
+                provenance = Provenance.of_scan(recording)
             else:
-                seen = from_recording(recording)
-            protocol, form, subject, info = beam, "physical", recording.name, seen.server
-            outcomes = _shown(score_physical(seen, log, axes, log_start_s, protocol))
+                tracked, provenance = _read_recording(recording)
+            protocol, form, subject, info = beam, "physical", recording.name, tracked.server
+            outcomes = _shown(score_physical(tracked, log, axes, log_start_s, protocol))
         else:
             width, height = map(round, options.parse_numbers(size, "--size", "W,H", (2,)))
             if len(set(spacing_mm or ())) > 1:
@@ -152,11 +156,22 @@ def command(
             outcomes = _shown(run_protocol(client, protocol, traces, tests))
 
     duration_s = time.monotonic() - started_s
-    report = Report(form, started_at, duration_s, subject, info, protocol, outcomes, notes)
+    report = Report(
+        form, started_at, duration_s, subject, info, protocol, outcomes, notes, provenance
+    )
     write_report(report, page)
     print(f"{_word(report.passed)}: see {page} and {page.with_suffix('.json')}")
     if not report.passed:
         raise typer.Exit(FAILED)
+
+
+def _read_recording(path: Path) -> tuple[TrackedMotion, Provenance]:
+    """Say where it ends early before anything is scored, since that may be why nothing can be."""
+    recording = Recording(path)
+    provenance = Provenance.of_recording(recording)
+    if provenance.early_end:
+        print(provenance.early_end, flush=True)
+    return from_recording(recording), provenance
 
 
 def _check_page(page: Path) -> None:

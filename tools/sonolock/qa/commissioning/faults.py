@@ -25,7 +25,7 @@ class Fault:
 
     name: str
     reason: HoldReason
-    spoil: Callable[[Rig, Frame, Frame], Frame | None]  # given the fault's first frame, and each
+    corrupt: Callable[[Rig, Frame, Frame], Frame | None]  # given the fault's first frame, and each
     daily: bool = False
     extra_s: float = 0.0
     remedy: Callable[[Rig], None] | None = None  # without which the beam must stay held
@@ -101,18 +101,20 @@ def inject(client: Client, protocol: Protocol, fault: Fault) -> Outcome:
         back = rig.wait_for(lambda result: result.beam_on, end_s, 2 * recover_s)
 
     during = rig.between(start_s, cleared_s)
-    holds = [heard for heard in during if not heard.result.beam_on]
+    holds = [received for received in during if not received.result.beam_on]
     # The hold that counts is the one that lasts.
-    last_on_s = max((heard.at_s for heard in during if heard.result.beam_on), default=math.inf)
-    held_s = next((heard.at_s for heard in holds if heard.at_s > last_on_s), math.nan)
-    reasons = {reason for heard in holds for reason in heard.result.reasons}
+    last_on_s = max(
+        (received.at_s for received in during if received.result.beam_on), default=math.inf
+    )
+    held_s = next((received.at_s for received in holds if received.at_s > last_on_s), math.nan)
+    reasons = {reason for received in holds for reason in received.result.reasons}
     back_ms = 1000 * (back.at_s - end_s) if back else math.nan
     checks = [
         Check("Time to hold", 1000 * (held_s - start_s), "ms", high=tolerances.hold_ms),
         Check.that(f"The reasons include {fault.reason}", fault.reason in reasons),
         Check("Time to recover", back_ms, "ms", high=tolerances.recover_ms),
     ]
-    method = f"The fault lasts {injection.end_s - start_s:.1f} s from the first spoilt frame. "
+    method = f"The fault lasts {injection.end_s - start_s:.1f} s from the first faulty frame. "
     if fault.remedy:
         checks.append(Check.that("Held until the operator acts", not during[-1].result.beam_on))
         method += (
@@ -122,14 +124,16 @@ def inject(client: Client, protocol: Protocol, fault: Fault) -> Outcome:
     else:
         method += "The beam must stay held for as long, and then come back by itself."
     shown_s = start_s - LEAD_S
+    frames = rig.count_frames(shown_s, math.inf)
+    checks.append(frames.check(tolerances.available_percent))
     line = beam_line(rig.between(shown_s, math.inf), shown_s)
     panel = Panel("Beam", (line,), spans_s=((LEAD_S, injection.end_s - shown_s),))
     notes = (reasons_note(during), *rig.notes)
-    return Outcome(method, tuple(checks), (panel,), notes)
+    return Outcome(method, tuple(checks), (panel,), notes, frames)
 
 
 class _Injection:
-    """Spoils frames for a time, counted from the capture of the first."""
+    """Corrupts frames for a time, counted from the capture of the first."""
 
     def __init__(self, rig: Rig, fault: Fault, lasts_s: float) -> None:
         self._rig, self._fault, self._lasts_s = rig, fault, lasts_s
@@ -142,4 +146,4 @@ class _Injection:
             self.end_s = self.start_s + self._lasts_s
         if frame.captured_at_s >= self.end_s:
             return frame
-        return self._fault.spoil(self._rig, self._first, frame)
+        return self._fault.corrupt(self._rig, self._first, frame)

@@ -9,7 +9,7 @@ from sonolock.client import Client
 from sonolock.core.result import HoldReason
 from sonolock.qa.commissioning.motions import stepping
 from sonolock.qa.commissioning.outcome import Check, Line, Outcome, Panel
-from sonolock.qa.commissioning.rig import Heard, gating, open_rig, scene
+from sonolock.qa.commissioning.rig import Received, gating, open_rig, scene
 from sonolock.qa.commissioning.settings import Protocol
 
 BEYOND_MM = 1.0
@@ -40,20 +40,23 @@ def interruption(client: Client, protocol: Protocol) -> Outcome:
     for number, (where, _, rest_s, must_hold) in enumerate(trips):
         name = f"{where} for {rest_s:.1f} s"
         there_s, (_, end_s) = rig.start_s + np.array(rests_s[2 * number : 2 * number + 2])
-        holds = [h for h in rig.between(there_s[0], end_s) if not h.result.beam_on]
+        holds = [r for r in rig.between(there_s[0], end_s) if not r.result.beam_on]
         if not must_hold:
             checks.append(Check.that(f"{name}: the beam stays on", not holds))
             continue
         left_s, back_s = outside_s[(outside_s > there_s[0] - 0.5) & (outside_s < end_s)][[0, -1]]
         held_s = holds[0].at_s if holds else math.nan
-        on_s = next((h.at_s for h in rig.heard if h.at_s > held_s and h.result.beam_on), math.nan)
-        rightly = any(HoldReason.OUT_OF_WINDOW in h.result.reasons for h in holds)
+        on_s = next(
+            (r.at_s for r in rig.received if r.at_s > held_s and r.result.beam_on), math.nan
+        )
+        rightly = any(HoldReason.OUT_OF_WINDOW in r.result.reasons for r in holds)
         limits_ms = 1000 * allowed_s - tolerances.hold_ms, 1000 * allowed_s + tolerances.hold_ms
         checks += [
             Check(f"{name}: time to hold", 1000 * (held_s - left_s), "ms", *limits_ms),
             Check.that(f"{name}: the reasons include out_of_window", rightly),
             Check(f"{name}: time to recover", 1000 * (on_s - back_s), "ms", 0, 1000 * home_s),
         ]
+    checks.append(record.frames.check(tolerances.available_percent))
     true_mm = record.true_mm(record.captured_s).T
     lines = [Line(a, record.captured_s, mm) for a, mm in zip(record.axes, true_mm, strict=True)]
     panels = (
@@ -66,15 +69,15 @@ def interruption(client: Client, protocol: Protocol) -> Outcome:
         "gate widens the target by its error bound, so it may act a little early."
     )
     notes = (reasons_note(rig.between(rig.start_s, math.inf)), *rig.notes)
-    return Outcome(method, tuple(checks), panels, notes)
+    return Outcome(method, tuple(checks), panels, notes, record.frames)
 
 
-def reasons_note(heard: list[Heard]) -> str:
-    reasons = dict.fromkeys(reason for _, result in heard for reason in result.reasons)
+def reasons_note(received: list[Received]) -> str:
+    reasons = dict.fromkeys(reason for _, result in received for reason in result.reasons)
     return f"Reasons given, in order: {', '.join(reasons) or 'none'}."
 
 
-def beam_line(heard: list[Heard], start_s: float) -> Line:
+def beam_line(received: list[Received], start_s: float) -> Line:
     """Return the beam's state as a square wave."""
-    times_s = np.repeat([max(0, at_s - start_s) for at_s, _ in heard], 2)[1:]
-    return Line("", times_s, np.repeat([float(result.beam_on) for _, result in heard], 2)[:-1])
+    times_s = np.repeat([max(0, at_s - start_s) for at_s, _ in received], 2)[1:]
+    return Line("", times_s, np.repeat([float(result.beam_on) for _, result in received], 2)[:-1])

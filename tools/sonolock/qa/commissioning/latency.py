@@ -22,7 +22,7 @@ def sine_latency(client: Client, protocol: Protocol) -> tuple[Outcome, float]:
     with open_rig(client, measuring(protocol), scene(protocol), motion) as rig:
         record = rig.play()
     latency_s = lag_s(record)
-    trips_ms = 1000 * (record.heard_s - record.captured_s)
+    trips_ms = 1000 * (record.received_s - record.captured_s)
     answered_ms = trips_ms[np.isfinite(trips_ms)] if np.isfinite(trips_ms).any() else [np.nan]
     median_ms, slowest_ms = np.percentile(answered_ms, (50, 100))
     total_ms = 1000 * latency_s + protocol.outside_delay_ms
@@ -32,11 +32,11 @@ def sine_latency(client: Client, protocol: Protocol) -> tuple[Outcome, float]:
         Check("Of which assumed, for the scanner and the beam", protocol.outside_delay_ms, "ms"),
         Check("Capture to result, median", median_ms, "ms"),
         Check("Capture to result, slowest", slowest_ms, "ms"),
-        availability(record, protocol.tolerances),
+        *availability(record, protocol.tolerances),
     )
     true = Line("true", record.captured_s, record.true_mm(record.captured_s)[:, 0])
     panels = (
-        Panel("Y (mm)", (true, Line("as received", record.heard_s, record.measured_mm[:, 0]))),
+        Panel("Y (mm)", (true, Line("as received", record.received_s, record.measured_mm[:, 0]))),
         Panel("Capture to result (ms)", (Line("", record.captured_s, trips_ms),)),
     )
     method = (
@@ -45,7 +45,7 @@ def sine_latency(client: Client, protocol: Protocol) -> tuple[Outcome, float]:
         "prediction. Their phase difference takes in the network, the server and the wait "
         "between frames."
     )
-    return Outcome(method, checks, panels, rig.notes), latency_s
+    return Outcome(method, checks, panels, rig.notes, record.frames), latency_s
 
 
 def lag_s(record: Record) -> float:
@@ -58,7 +58,7 @@ def lag_s(record: Record) -> float:
         return math.nan
     # A phase repeats, and a long delay must not pass for a short or negative one.
     phase_s = PERIOD_S * np.angle(ratio) / (2 * np.pi)
-    least_s = np.nanmin(record.heard_s - record.captured_s) - PERIOD_S / 8
+    least_s = np.nanmin(record.received_s - record.captured_s) - PERIOD_S / 8
     return float(least_s + (phase_s - least_s) % PERIOD_S)
 
 

@@ -32,6 +32,23 @@ class Check:
         return bool(self.low <= self.value <= self.high)
 
 
+@dataclass(frozen=True)
+class FrameCount:
+    """How many of the frames that were due at some rate were really there."""
+
+    delivered: int
+    due: int
+    fps: float
+
+    def percent(self, count: int) -> float:
+        """Return a number of frames as a share of those that were due."""
+        return 100 * count / self.due if self.due else math.nan
+
+    def check(self, least_percent: float) -> Check:
+        name = f"Frames delivered, {self.delivered} of {self.due} due at {self.fps:.3g} Hz"
+        return Check(name, self.percent(self.delivered), "%", low=least_percent)
+
+
 @dataclass(frozen=True, eq=False)
 class Line:
     """A series over time."""
@@ -59,6 +76,7 @@ class Outcome:
     checks: tuple[Check, ...] = ()
     panels: tuple[Panel, ...] = ()
     notes: tuple[str, ...] = ()
+    frames: FrameCount | None = None  # if the test had frames of its own
     error: str = ""  # why it could not be finished
     test: str = ""  # the protocol fills in these two
     title: str = ""

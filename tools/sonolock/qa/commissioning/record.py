@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sonolock.core.frame import Floats
-from sonolock.qa.commissioning.outcome import Check, Line, Panel
+from sonolock.qa.commissioning.outcome import Check, FrameCount, Line, Panel
 from sonolock.qa.commissioning.settings import Tolerances
 
 STEP_S = 0.002
@@ -20,10 +20,11 @@ class Record:
 
     axes: tuple[str, ...]
     captured_s: Floats
-    heard_s: Floats  # when control software had the result; NaN if it never did
+    received_s: Floats  # when control software had the result; NaN if it never did
     measured_mm: Floats  # (frames, axes)
     predicted_mm: Floats
     true_mm: Callable[[Floats], Floats]  # at any times
+    frames: FrameCount  # a frame that was due and never came has no row
 
     @property
     def errors_mm(self) -> Floats:
@@ -32,10 +33,10 @@ class Record:
 
     def as_known(self, positions_mm: Floats, delay_s: float = 0.0) -> tuple[Floats, Floats]:
         """Return evenly spaced times, and the newest position that is at least `delay_s` old."""
-        answered = np.flatnonzero(np.isfinite(self.heard_s))
+        answered = np.flatnonzero(np.isfinite(self.received_s))
         if not len(answered):
             return np.empty(0), positions_mm[:0]
-        acted_s = np.maximum.accumulate(self.heard_s[answered]) + delay_s
+        acted_s = np.maximum.accumulate(self.received_s[answered]) + delay_s
         times_s = np.arange(acted_s[0], self.captured_s[-1], STEP_S)
         known_mm = positions_mm[answered[np.searchsorted(acted_s, times_s, "right") - 1]]
         return times_s[is_known(known_mm)], known_mm[is_known(known_mm)]
@@ -53,9 +54,11 @@ def mean_and_sd(errors_mm: Floats) -> tuple[Floats, Floats]:
     return known_mm.mean(axis=0), known_mm.std(axis=0, ddof=1)
 
 
-def availability(record: Record, tolerances: Tolerances) -> Check:
-    share = is_known(record.measured_mm).mean() if len(record.measured_mm) else math.nan
-    return Check("Frames with a position", 100 * share, "%", low=tolerances.available_percent)
+def availability(record: Record, tolerances: Tolerances) -> tuple[Check, Check]:
+    """A frame that never came gave no position, so both shares are of the frames that were due."""
+    frames, least = record.frames, tolerances.available_percent
+    percent = frames.percent(int(is_known(record.measured_mm).sum()))
+    return frames.check(least), Check("Frames with a position, of those due", percent, "%", least)
 
 
 def accuracy(record: Record, tolerances: Tolerances) -> tuple[Check, ...]:
@@ -67,7 +70,7 @@ def accuracy(record: Record, tolerances: Tolerances) -> tuple[Check, ...]:
     p95_mm, worst_mm = np.percentile(distances_mm if len(distances_mm) else [np.nan], (95, 100))
     return (
         *checks,
-        availability(record, tolerances),
+        *availability(record, tolerances),
         Check("Distance from the truth, 95th percentile", p95_mm, "mm"),
         Check("Distance from the truth, greatest", worst_mm, "mm"),
     )

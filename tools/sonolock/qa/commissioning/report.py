@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass, fields, is_dataclass, replace
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -14,12 +14,14 @@ import jinja2
 import numpy as np
 
 from sonolock.core.files import replacing
-from sonolock.qa.commissioning.outcome import Check, Outcome, Panel
+from sonolock.qa.commissioning.outcome import Check, FrameCount, Outcome, Panel
 from sonolock.qa.commissioning.plots import draw
+from sonolock.qa.commissioning.provenance import Provenance
 from sonolock.qa.commissioning.settings import Protocol, Tolerances
 from sonolock.wire.info import ServerInfo
 
 VERSION = 1
+_DECIMALS = {"mm": 2, "%": 1, "ms": 0, "deg": 0, "times": 1}
 TITLES = {
     "full": "Commissioning report",
     "quick": "Daily QA report",
@@ -40,6 +42,14 @@ class Report:
     protocol: Protocol
     outcomes: Sequence[Outcome]
     notes: Sequence[str] = ()
+    recording: Provenance | None = None  # of a physical phantom
+
+    @property
+    def frames(self) -> FrameCount:
+        """The frames of all the tests together."""
+        counts = [outcome.frames for outcome in self.outcomes if outcome.frames]
+        delivered, due = sum(c.delivered for c in counts), sum(c.due for c in counts)
+        return FrameCount(delivered, due, self.protocol.fps)
 
     @property
     def passed(self) -> bool:
@@ -73,12 +83,15 @@ def write_report(report: Report, page: Path) -> None:
 
 
 def value_text(check: Check) -> str:
+    """Add decimals until the value as it is shown would get the verdict that it got."""
     if math.isnan(check.value):
         return "not measured"
     if check.unit == "yes":
         return "yes" if check.value else "no"
     sign = "+" if check.low == -check.high != -math.inf else ""
-    digits = {"mm": 2, "%": 1, "ms": 0}[check.unit]
+    digits = _DECIMALS[check.unit]
+    while replace(check, value=round(float(check.value), digits)).passed != check.passed:
+        digits += 1
     return f"{check.value:{sign}z.{digits}f} {check.unit}"
 
 
@@ -88,12 +101,12 @@ def limit_text(check: Check) -> str:
     if check.unit == "yes":
         return "yes"
     if check.low == -check.high:
-        return f"±{check.high:g} {check.unit}"
+        return f"±{check.high:.12g} {check.unit}"
     if math.isinf(check.low):
-        return f"≤ {check.high:g} {check.unit}"
+        return f"≤ {check.high:.12g} {check.unit}"
     if math.isinf(check.high):
-        return f"≥ {check.low:g} {check.unit}"
-    return f"{check.low:g} to {check.high:g} {check.unit}"
+        return f"≥ {check.low:.12g} {check.unit}"
+    return f"{check.low:.12g} to {check.high:.12g} {check.unit}"
 
 
 def _picture(panels: Sequence[Panel]) -> str:
@@ -111,8 +124,10 @@ def _plain(value: object) -> object:
     """JSON has no NaN or infinity: a missing value and an open limit are both null."""
     if is_dataclass(value):
         return _fields(value)
+    if isinstance(value, np.ndarray):
+        value = value.round(4)  # only plotted series: a rounded check could belie its verdict
     if isinstance(value, list | tuple | np.ndarray):
         return [_plain(item) for item in value]
     if isinstance(value, float):
-        return round(value, 4) if math.isfinite(value) else None
+        return value if math.isfinite(value) else None
     return value.isoformat(timespec="seconds") if isinstance(value, datetime) else value

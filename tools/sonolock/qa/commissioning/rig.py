@@ -1,6 +1,7 @@
-"""A scanner and control software round a live session: one plays the phantom, the other listens.
+"""Stand-ins for a scanner and for control software, connected to one live session.
 
-Times are on `time.monotonic()`. Results are judged as a watcher gets them, through the SDK.
+The first sends the phantom's frames in real time. The second watches the session through the SDK,
+and results are judged as it receives them. Times are on `time.monotonic()`.
 """
 
 import math
@@ -22,6 +23,7 @@ from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import Calibration, Purpose, SessionSettings, Window
 from sonolock.phantom.liver import Phantom, PhantomSettings
 from sonolock.qa.commissioning.motions import SEEN_AXES, Motion
+from sonolock.qa.commissioning.outcome import FrameCount
 from sonolock.qa.commissioning.record import Record
 from sonolock.qa.commissioning.settings import Protocol
 
@@ -33,11 +35,19 @@ ZERO_S = 0.4
 Tamper = Callable[[Frame], Frame | None]  # None: the frame is not sent
 
 
-class Heard(NamedTuple):
+class Received(NamedTuple):
     """A result, and when it arrived."""
 
     at_s: float
     result: Result
+
+
+class _Drawn(NamedTuple):
+    """A frame that the phantom drew in time to send it."""
+
+    due_s: float
+    true_mm: Floats  # the landmarks' mean position in the room's Y and Z
+    was_late: bool  # by over half a period
 
 
 def scene(protocol: Protocol) -> PhantomSettings:
@@ -62,15 +72,17 @@ def gating(protocol: Protocol, limit_mm: float) -> SessionSettings:
 class Rig:
     """The phantom rests at the start of its motion until `play`."""
 
-    def __init__(self, session: Session, feeder: Session, looks: PhantomSettings, motion: Motion):
+    def __init__(
+        self, session: Session, feeder: Session, appearance: PhantomSettings, motion: Motion
+    ):
         self.session, self.feeder = session, feeder
         self.tamper: Tamper = lambda frame: frame
-        self.heard: list[Heard] = []
-        self.start_s = math.inf
-        self.in_air = Phantom(replace(looks, lifts_s=((-math.inf, math.inf),)))
-        self._period_s, self._motion = 1 / looks.fps, motion
-        self._phantom = Phantom(looks, self._in_image_mm)
-        self._drawn: list[tuple[float, Floats, bool]] = []  # time, landmarks' Y and Z, was it late
+        self.received: list[Received] = []
+        self.start_s = self._stopped_s = math.inf
+        self.in_air = Phantom(replace(appearance, lifts_s=((-math.inf, math.inf),)))
+        self._period_s, self._motion = 1 / appearance.fps, motion
+        self._phantom = Phantom(appearance, self._in_image_mm)
+        self._drawn: list[_Drawn] = []
         self._stop = threading.Event()
         self._threads: list[Future[None]] = []
 
@@ -87,7 +99,7 @@ class Rig:
             try:
                 self.session.zero_here(ZERO_S)
                 return
-            except PreconditionError:  # a gap in the stream passes; a lost landmark does not
+            except PreconditionError:  # try again, in case the cause was a short gap in the frames
                 if not patience_left:
                     raise
                 self.wait_until(time.monotonic() + ZERO_S)
@@ -98,7 +110,7 @@ class Rig:
     def turn_beam_on(self) -> None:
         self.arm()
         if not self.wait_for(lambda result: result.beam_on, time.monotonic(), PATIENCE_S / 2):
-            reasons = ", ".join(self.heard[-1].result.reasons)
+            reasons = ", ".join(self.received[-1].result.reasons)
             raise PreconditionError(f"the beam was never allowed at the reference: {reasons}")
 
     def play(self) -> Record:
@@ -119,27 +131,37 @@ class Rig:
 
     def wait_for(
         self, wanted: Callable[[Result], bool], since_s: float, timeout_s: float = PATIENCE_S
-    ) -> Heard | None:
+    ) -> Received | None:
         """Return the first wanted result that arrives from `since_s` on."""
-        while not (found := [h for h in self.heard if h.at_s >= since_s and wanted(h.result)]):
+        while not (found := [r for r in self.received if r.at_s >= since_s and wanted(r.result)]):
             if time.monotonic() > since_s + timeout_s:
                 return None
             self.wait_until(time.monotonic() + 0.05)
         return found[0]
 
-    def between(self, start_s: float, end_s: float) -> list[Heard]:
+    def between(self, start_s: float, end_s: float) -> list[Received]:
         """Return the result that stood at the start, and those that came until the end."""
-        before = [heard for heard in self.heard if heard.at_s <= start_s][-1:]
-        return before + [heard for heard in self.heard if start_s < heard.at_s < end_s]
+        before = [received for received in self.received if received.at_s <= start_s][-1:]
+        return before + [received for received in self.received if start_s < received.at_s < end_s]
+
+    def count_frames(self, start_s: float, end_s: float) -> FrameCount:
+        """Count the frames that were sent between two times, and those that were due."""
+        first_s, end_s = self._drawn[0].due_s, min(end_s, self._stopped_s)
+        first, last = ((time_s - first_s) / self._period_s for time_s in (start_s, end_s))
+        sent = sum(start_s <= frame.due_s <= end_s for frame in self._drawn)
+        # A frame that is due on the very start or end may round either way.
+        return FrameCount(sent, max(sent, math.floor(last) - math.floor(first)), 1 / self._period_s)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        late = sum(late for *_, late in self._drawn)
-        if late <= 0.05 * len(self._drawn):
+        frames = self.count_frames(self._drawn[0].due_s, math.inf)
+        late, left_out = sum(frame.was_late for frame in self._drawn), frames.due - frames.delivered
+        if frames.percent(late + left_out) <= 5:
             return ()
         return (
-            f"This computer sent {late} of {len(self._drawn)} frames over half a period late, "
-            "which counts against the server. Use an idle computer, or a smaller --size.",
+            f"This computer could not keep up. Of {frames.due} frames, the set-up's included, it "
+            f"left out {left_out} and sent {late} over half a period late, which counts against "
+            "the server. Use an idle computer, or a smaller --size.",
         )
 
     @contextmanager
@@ -149,6 +171,7 @@ class Rig:
             try:
                 yield
             finally:
+                self._stopped_s = time.monotonic()
                 self._stop.set()
 
     def _in_image_mm(self, time_s: float) -> tuple[float, float, float]:
@@ -163,27 +186,27 @@ class Rig:
             shot = self._phantom.at(due_s)
             seen_mm = PROBE_TO_ROOM[1:3, :2] @ shot.frame.geometry.to_mm(shot.truth_px).mean(axis=0)
             time.sleep(max(0, due_s - time.monotonic()))
-            self._drawn.append((due_s, seen_mm, time.monotonic() > due_s + period_s / 2))
+            self._drawn.append(_Drawn(due_s, seen_mm, time.monotonic() > due_s + period_s / 2))
             if frame := self.tamper(replace(shot.frame, probe_to_room=PROBE_TO_ROOM)):
                 self.feeder.submit(frame)
 
     def _listen(self, watcher: Watcher) -> None:
         while not self._stop.is_set():
             result = watcher.next(0.1).result  # on a time-out it repeats the last
-            last = self.heard[-1].result if self.heard else Result()
+            last = self.received[-1].result if self.received else Result()
             if (result.sequence, result.reasons) != (last.sequence, last.reasons):
-                self.heard.append(Heard(time.monotonic(), result))
+                self.received.append(Received(time.monotonic(), result))
             if HoldReason.SHUTDOWN in result.reasons:
                 return
 
     def _record(self, end_s: float) -> Record:
-        drawn = [row for row in self._drawn if self.start_s <= row[0] <= end_s]
-        rows = {time_s: row for row, (time_s, *_) in enumerate(drawn)}
-        heard_s = np.full(len(rows), np.nan)
+        drawn = [frame for frame in self._drawn if self.start_s <= frame.due_s <= end_s]
+        rows = {frame.due_s: row for row, frame in enumerate(drawn)}
+        received_s = np.full(len(rows), np.nan)
         measured_mm, predicted_mm = np.full((2, len(rows), 2), np.nan)
-        for at_s, result in reversed(self.heard):
+        for at_s, result in reversed(self.received):
             if (row := rows.get(result.captured_at_s or math.nan)) is not None:
-                heard_s[row] = at_s - self.start_s
+                received_s[row] = at_s - self.start_s
                 for table, target in (
                     (measured_mm, result.target),
                     (predicted_mm, result.predicted_target),
@@ -191,26 +214,28 @@ class Rig:
                     if target and target.room_mm:
                         table[row] = target.room_mm[1:]
         captured_s = np.array(list(rows)) - self.start_s
-        # Vessels cross the image at a slant, so motion through it slides them along it too.
-        slides_mm = [seen_mm for _, seen_mm, _ in drawn] - self._drawn[0][1]
+        # Vessels cross the image plane at a slant, so motion through the plane also moves their
+        # cross-sections within it. That is real motion of the landmarks, and belongs to the truth.
+        slides_mm = [frame.true_mm for frame in drawn] - self._drawn[0].true_mm
         slides_mm -= self._motion.at(captured_s)[:, 1:]
 
         def true_mm(times_s: Floats) -> Floats:
             slid_mm = np.transpose([np.interp(times_s, captured_s, mm) for mm in slides_mm.T])
             return np.asarray(self._motion.at(times_s)[:, 1:] + slid_mm)
 
-        return Record(SEEN_AXES, captured_s, heard_s, measured_mm, predicted_mm, true_mm)
+        frames = self.count_frames(self.start_s, end_s)
+        return Record(SEEN_AXES, captured_s, received_s, measured_mm, predicted_mm, true_mm, frames)
 
 
 @contextmanager
 def open_rig(
-    client: Client, settings: SessionSettings, looks: PhantomSettings, motion: Motion
+    client: Client, settings: SessionSettings, appearance: PhantomSettings, motion: Motion
 ) -> Iterator[Rig]:
     """Yield a rig that streams, is zeroed and is disarmed."""
     with ExitStack() as stack:
         name = f"commission-{secrets.token_hex(6)}"
         session = stack.enter_context(client.session(settings=settings, session_id=name))
-        rig = Rig(session, stack.enter_context(client.attach(name)), looks, motion)
+        rig = Rig(session, stack.enter_context(client.attach(name)), appearance, motion)
         stack.enter_context(rig.streaming(stack.enter_context(session.watch(backlog=1000))))
         rig.set_up()
         yield rig

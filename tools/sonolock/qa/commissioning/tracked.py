@@ -14,50 +14,54 @@ from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Floats, Vector
 from sonolock.core.observation import State
 from sonolock.core.result import HoldReason, Result
+from sonolock.core.settings import SessionSettings
 from sonolock.offline.runs import RemoteRun, settings_for
 from sonolock.server.recording import Recording
 from sonolock.sources import Source
 from sonolock.wire.info import ServerInfo, decode_server_info
+from sonolock.wire.sessions import decode_settings
 
 _BAD_TIMES = {HoldReason.TIME_WENT_BACK, HoldReason.TIME_LEAPT_AHEAD}
 
 
 @dataclass(frozen=True, eq=False)
-class Sightings:
+class TrackedMotion:
     """The landmarks' mean position in each frame; NaN unless all were tracking."""
 
     server: ServerInfo
     horizon_s: float
+    period_s: float  # between frames, as the session declared it
     axes: tuple[str, ...]
     captured_s: Floats  # from the first frame
     ages_s: Floats
     measured_mm: Floats
     predicted_mm: Floats
+    dropped: Floats  # frames that the server had had no time for, up to each frame
 
 
-def from_recording(path: Path) -> Sightings:
+def from_recording(recording: Recording) -> TrackedMotion:
     """Take the results as the server gave them."""
-    recording = Recording(path)
     results = (step.result for step in recording.steps(with_frames=False) if step.result)
     server, settings = decode_server_info(recording.header.server), recording.header.settings
-    return _collect(path, server, results, settings.horizon_s, settings.scanner_delay_s)
+    return _collect(recording.path, server, results, decode_settings(settings))
 
 
 def from_scan(
     client: Client, source: Source, points_px: Mapping[str, Vector], horizon_s: float
-) -> Sightings:
+) -> TrackedMotion:
     """Track every frame on the server."""
     frames = source.frames()
     first = next(frames)
-    with closing(RemoteRun(settings_for(source, 1000 * horizon_s), client)) as run:
+    settings = settings_for(source, 1000 * horizon_s)
+    with closing(RemoteRun(settings, client)) as run:
         run.seed(first, points_px)
         results = map(run.track, chain([first], frames))
-        return _collect(source.path, client.info(), results, horizon_s, 0.0)
+        return _collect(source.path, client.info(), results, settings)
 
 
 def _collect(
-    path: Path, server: ServerInfo, results: Iterable[Result], horizon_s: float, delay_s: float
-) -> Sightings:
+    path: Path, server: ServerInfo, results: Iterable[Result], settings: SessionSettings
+) -> TrackedMotion:
     timed = [r for r in results if r.captured_at_s is not None and _BAD_TIMES.isdisjoint(r.reasons)]
     tracked = [m for r in timed for m in r.landmarks.values() if m.position_mm]
     if not tracked:
@@ -84,6 +88,8 @@ def _collect(
     if (np.diff(captured_s) <= 0).any():
         raise InvalidInputError(f"the feeder's clock was set back during {path}; record it again")
     # The scanner's delay is part of the outside delay, and must not count twice.
-    ages_s = np.maximum([result.age_s - delay_s for result in timed], 0)
-    horizon_s = horizon_s if np.isfinite(predicted_mm).any() else 0.0
-    return Sightings(server, horizon_s, axes, captured_s, ages_s, measured_mm, predicted_mm)
+    ages_s = np.maximum([result.age_s - settings.scanner_delay_s for result in timed], 0)
+    horizon_s = settings.horizon_s if np.isfinite(predicted_mm).any() else 0.0
+    dropped = np.array([result.dropped for result in timed], float)
+    series = captured_s, ages_s, measured_mm, predicted_mm, dropped
+    return TrackedMotion(server, horizon_s, settings.frame_period_s, axes, *series)
