@@ -54,6 +54,71 @@ def test_each_layout_gives_the_same_trace(read, header, row):
     )
 
 
+@pytest.mark.parametrize(
+    ("header", "unit", "size_mm"),
+    [
+        ("Time (s),Lat (cm),Lng (cm),Vrt (cm)", "cm", 10),
+        ("t [sec],Couch Lat [mm],Couch Long [mm],Couch Vert [mm]", "mm", 1),
+        ("Sample time,targetX_in,targetY_in,targetZ_in", "inch", 25.4),
+        ("time,Left-Right (m),Sup-Inf (m),Ant-Post (m)", "m", 1000),
+        ("time,Shift (LR),Shift (SI),Shift (AP)\ns,cm,cm,cm", "cm", 10),
+        ("Units: cm\ntime,RL,CC,AP", "cm", 10),
+        ("# Positions in centimetres", "cm", 10),
+        ("Sex: M, scanned in M mode\nDepth (cm): 12\ntime,x,y,z", None, 1),
+    ],
+)
+def test_every_axis_and_its_unit_is_honoured_and_reported(read, header, unit, size_mm):
+    trace = read(
+        [header, *(",".join(map(str, [t, *np.divide(mm, size_mm)])) for _, t, *mm in ROWS)]
+    )
+    assert np.array([trace.columns_mm[a] for a in "xyz"]) == pytest.approx(np.array([X, Y, Z]))
+    assert trace.unit == unit
+    assert (f"positions in {unit}" if unit else "positions taken as mm") in trace.notes[0]
+
+
+def test_columns_that_are_not_played_are_listed(read):
+    trace = read(["time,Rot X,Lng,Pitch (deg)", *(f"{t},{x},{y},{z}" for _, t, x, y, z in ROWS)])
+    assert list(trace.columns_mm) == ["y"]
+    assert trace.notes[-1] == "Columns: Lng is y. Not used: Rot X, Pitch (deg)."
+
+
+@pytest.mark.parametrize("missing", ["NaN", "", "#N/A", "-nan(ind)"])
+def test_a_missing_value_costs_only_its_row(read, missing):
+    lines = [f"{t},{x},{y}" for _, t, x, y, _ in ROWS]
+    lines[0], lines[30], lines[60] = "NaN,NaN,NaN", f"3,1,{missing}", f"{missing},1,1"
+    trace = read(["time,x,y", *lines])
+    assert trace.columns_mm["y"] == pytest.approx(np.delete(Y, [0, 30, 60]))
+    assert "3 (line 2, 32, 62)" in trace.notes[1]
+
+
+def test_rows_that_the_file_marks_invalid_are_left_out(read):
+    trace = read(["time,y,valid", *(f"{t},{y},{int(n != 9)}" for n, t, _, y, _ in ROWS)])
+    assert trace.columns_mm["y"] == pytest.approx(np.delete(Y, 9))
+
+
+def vxp(scale_factor):
+    return [
+        "[Header]\nCRC=4711\nVersion=1.6",
+        "Data_layout=amplitude,phase,timestamp,validflag,ttlin,mark,ttlout",
+        f"Patient_ID=17\nDate=05-17-2031\nSamples_per_second=10\nScale_factor={scale_factor}",
+        "[Data]",
+        *(f"{y},{t % 6},{100 * n},{-(n == 20)},1,{'P' * (n == 9)},0" for n, t, _, y, _ in ROWS),
+    ]
+
+
+@pytest.mark.parametrize(("size_mm", "unit"), [(10.0, "cm"), (1, "mm")])
+def test_a_varian_file_states_its_unit_and_its_bad_samples(read, size_mm, unit):
+    trace = read(vxp(size_mm))
+    assert trace.times_s == pytest.approx(np.delete(TIMES_S, 20))
+    assert trace.columns_mm["x"] == pytest.approx(size_mm * np.delete(Y, 20))
+    assert (trace.unit, "(line 30)" in trace.notes[1]) == (unit, True)
+
+
+def test_a_varian_file_without_a_scale_is_refused(read):
+    with pytest.raises(InvalidInputError, match="Scale_factor"):
+        read(vxp(""))
+
+
 def test_dropouts_and_stray_times_cost_only_their_rows_and_are_reported(read):
     lines = [f"{100 * n} {x - 400:.3f} {y:.3f} {z:.3f}" for n, _, x, y, z in ROWS]
     lines[10], lines[50] = "2 -400 1 1", "999999 -400 1 1"
@@ -78,8 +143,14 @@ def test_a_robot_that_rests_at_zero_keeps_those_rows(read, share):
         ("time,pressure", lambda n, t, y: f"{t},{y}", "names no position"),
         ("time,x", lambda n, t, y: f"{t % 5},{y}", "one recording"),
         ("time,x", lambda n, t, y: f"{t + 9 * (n > 40)},{y}", "line 43: nothing is known"),
-        ("time,x", lambda n, t, y: f"{t},{'nan' if n == 7 else y}", "line 9"),
+        ("time,x", lambda n, t, y: f"{t},{'oops' if n == 7 else y}", "line 9"),
         ("time,x,y", lambda n, t, y: f"5/6/31 14:03,{y},{y}", "line 2: the time"),
+        ("time,x", lambda n, t, y: f"{t},{'NaN' if n % 5 == 0 else y}", "missing, in 20 of 100"),
+        ("time,x (a.u.)", lambda n, t, y: f"{t},{y}", "no known unit"),
+        ("time,lat,Höhe", lambda n, t, y: f"{t},{y},{y}", "'Höhe' may be a position"),
+        ("time,amplitude,other (cm)", lambda n, t, y: f"{t},{y},1", "may be a position"),
+        ("time,x (cm),y", lambda n, t, y: f"{t},{y},{y}", "some positions only"),
+        ("time,A x,B x", lambda n, t, y: f"{t},{y},{y}", "two columns for x"),
         ("time,x_px", lambda n, t, y: f"{t},{y}", "in px"),
         ("time,x", lambda n, t, y: f"{t},{y}" * (n < 5), "at least 10"),
     ],

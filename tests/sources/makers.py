@@ -27,10 +27,14 @@ def pixels_of(source, start=0):
     return np.array(list(source.images(start)))
 
 
-def write_video(path, frames, codec="libx264", times_ms=None, options=None, rotation=0):
+def write_video(
+    path, frames, codec="libx264", times_ms=None, options=None, rotation=0, aspect=None
+):
     with av.open(str(path), "w", options=options) as film:
         stream = film.add_stream(codec, 25, {"g": "5", "bf": "2"})
         stream.height, stream.width = frames[0].shape
+        if aspect:
+            stream.codec_context.sample_aspect_ratio = aspect
         if rotation:
             stream.set_display_rotation(rotation)
         if times_ms:
@@ -66,6 +70,8 @@ def write_dicom(path, frames, photometric="MONOCHROME2", packing=None, bits=None
         dataset.compress(uid.RLELossless, encoding_plugin="pydicom")
     elif packing == "implicit":
         dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    elif packing == "deflated":
+        dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
     elif packing in ("jpeg", "jpeg2000"):
         dataset.PixelData = encapsulate([_packed(f, packing) for f in frames], has_bot=False)
         dataset["PixelData"].VR, dataset["PixelData"].is_undefined_length = "OB", True
@@ -135,6 +141,14 @@ def write_plus(path, frames, times_s=None, invalid=(), orientation="MFA", spacin
     path.write_bytes(header.encode() + (b"" if data else packed))
     if data:
         data.write_bytes(packed)
+    return path
+
+
+def write_nrrd(path, stored, *lines):
+    """Write bytes under a header of which `lines` give all but the type, sizes and encoding."""
+    sizes = " ".join(map(str, stored.shape[::-1]))
+    start = f"NRRD0005\ntype: uint8\ndimension: {stored.ndim}\nsizes: {sizes}\nencoding: raw"
+    path.write_bytes("\n".join([start, *lines, "\n"]).encode() + stored.astype("u1").tobytes())
     return path
 
 

@@ -30,7 +30,7 @@ WRITERS = {
     "a.avi": lambda path: write_video(path, FRAMES, "mpeg4"),
     **{
         f"{packing}.dcm": lambda path, packing=packing: write_dicom(path, FRAMES, packing=packing)
-        for packing in (None, "rle", "jpeg", "jpeg2000", "lossless jpeg")
+        for packing in (None, "deflated", "rle", "jpeg", "jpeg2000", "lossless jpeg")
     },
     **dict.fromkeys(("a.igs.mha", "a.igs.nrrd"), lambda path: write_plus(path, FRAMES)),
     **{

@@ -11,7 +11,9 @@ LEFT, RIGHT = region((0, 0, 31, 39), (0.02, 0.03)), region((32, 0, 63, 39), (0.0
 ECG = region((0, 40, 63, 47), (0.01, 0.1), spatial_format=4, units=(4, 0))
 
 
-@pytest.mark.parametrize("packing", [None, "implicit", "rle", "jpeg2000", "lossless jpeg"])
+@pytest.mark.parametrize(
+    "packing", [None, "implicit", "deflated", "rle", "jpeg2000", "lossless jpeg"]
+)
 @pytest.mark.parametrize("bits", [8, 12, 16])
 def test_lossless_packings(tmp_path, packing, bits):
     stored = pictures() if bits == 8 else pictures().astype(np.uint16) << (bits - 8)
@@ -42,9 +44,9 @@ def test_signed_lossless_jpeg(tmp_path):
 
 def test_an_unknown_compression_is_named(tmp_path):
     dataset = pydicom.dcmread(path := write_dicom(tmp_path / "a.dcm", pictures(), packing="jpeg"))
-    dataset.file_meta.TransferSyntaxUID = pydicom.uid.MPEG4HP41
+    dataset.file_meta.TransferSyntaxUID = pydicom.uid.JPEG2000MC
     dataset.save_as(path)
-    with pytest.raises(InvalidInputError, match=r"which is MPEG-4.*export it uncompressed"):
+    with pytest.raises(InvalidInputError, match=r"JPEG 2000 Part 2.*export it uncompressed"):
         pixels_of(open_source(path))
 
 
@@ -107,6 +109,15 @@ def test_spacing_is_that_of_the_landmarks_region(tmp_path, regions, landmarks, e
     assert open_source(path, 0.7, landmarks_px=landmarks).info.spacing_mm == (0.7, 0.7)
 
 
+def test_the_calibrated_regions_are_given_where_they_fit(tmp_path):
+    for regions, boxes in (
+        ([LEFT, ECG, region((32, 5, 64, 48), (0.02, 0.03))], ((0, 0, 31, 39), (32, 5, 63, 47))),
+        ([region((0, 0, 127, 95), (0.02, 0.02))], ()),
+    ):
+        path = write_dicom(tmp_path / "a.dcm", pictures(), SequenceOfUltrasoundRegions=regions)
+        assert open_source(path).calibrated_regions_px == boxes
+
+
 def test_pixel_spacing_names_the_rows_first(tmp_path):
     path = write_dicom(tmp_path / "a.dcm", pictures(), PixelSpacing=[0.2, 0.3])
     assert open_source(path).info.spacing_mm == (0.3, 0.2)
@@ -117,6 +128,13 @@ def test_pixel_spacing_names_the_rows_first(tmp_path):
     [
         ({"FrameTime": 40, "CineRate": 10}, [0, 0.04, 0.08]),
         ({"FrameTimeVector": [0, 30, 70], "FrameTime": 40}, [0, 0.03, 0.1]),
+        ({"FrameTimeVector": [0, 0, 400], "CineRate": 25}, [0, 0.2, 0.4]),
+        ({"FrameTimeVector": [0, 400, 0], "CineRate": 25}, [0, 0.2, 0.4]),
+        ({"FrameTimeVector": [30, 70], "CineRate": 25}, [0, 0.03, 0.1]),
+        ({"FrameTimeVector": [0, 0, 0], "CineRate": 25}, [0, 0.04, 0.08]),
+        ({"FrameTimeVector": [0, 50, 50, 50, 50], "CineRate": 25}, [0, 0.05, 0.1]),
+        ({"FrameTimeVector": [0, 50, 50, 400, 50], "CineRate": 25}, None),
+        ({"FrameTimeVector": [0, 90, -40], "CineRate": 25}, None),
         ({"FrameTime": 0, "CineRate": 10}, [0, 0.1, 0.2]),
         ({"RecommendedDisplayFrameRate": 10}, None),
     ],

@@ -1,9 +1,13 @@
+from fractions import Fraction
+
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
+from sonolock.core.errors import InvalidInputError
 from sonolock.sources import open_source
-from tests.sources.makers import pixels_of, shades, write_video
+from tests.sources.makers import pixels_of, shades, write_dicom, write_video
 
 KINDS = [
     ("a.mp4", "libx264"),
@@ -45,6 +49,24 @@ def test_a_turned_video_is_read_as_players_show_it(tmp_path):
     source = open_source(write_video(tmp_path / "a.mp4", shades(), rotation=90))
     assert source.info.size_px == (48, 64)
     assert np.abs(pixels_of(source)[0] - np.rot90(shades()[0]).astype(int)).max() < 5
+
+
+WIDE = {
+    "a.mp4": lambda path: write_video(path, shades(), aspect=Fraction(16, 15)),
+    "a.mkv": lambda path: write_video(path, shades(), aspect=Fraction(16, 15)),
+    "turned.mp4": lambda path: write_video(path, shades(), aspect=Fraction(15, 16), rotation=90),
+    "a.dcm": lambda path: write_dicom(path, shades(), PixelAspectRatio=[15, 16]),
+    "a.tif": lambda path: Image.fromarray(shades()[0]).save(path, dpi=(150, 160)),
+}
+
+
+@pytest.mark.parametrize("name", WIDE)
+def test_one_spacing_is_refused_for_pixels_that_are_not_square(tmp_path, name):
+    WIDE[name](path := tmp_path / name)
+    with pytest.raises(InvalidInputError, match=r"16:15.* 0.3,0.2812 if .* 0.32,0.3 if"):
+        open_source(path, 0.3)
+    assert "16:15" in open_source(path).info.spacing_problem
+    assert open_source(path, (0.32, 0.3)).info.spacing_mm == (0.32, 0.3)
 
 
 def test_a_colon_in_a_name_is_no_protocol(tmp_path, monkeypatch):

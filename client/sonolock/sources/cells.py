@@ -1,29 +1,38 @@
-"""Numbers, units and column names, as people and spreadsheets write them."""
+"""Numbers and column headings, as people and spreadsheets write them."""
 
 import re
+from typing import NamedTuple
 
-# Each unit's dimension, and its size in that dimension's base unit.
-UNITS = {
-    **{"μm": ("length", 1e-3), "um": ("length", 1e-3), "mm": ("length", 1.0)},
-    **{"cm": ("length", 10.0), "m": ("length", 1e3), "px": ("pixels", 1.0)},
-    **{"μs": ("time", 1e-6), "us": ("time", 1e-6), "ms": ("time", 1e-3), "s": ("time", 1.0)},
-    **{"min": ("time", 60.0), "hz": ("rate", 1.0), "deg": ("angle", 1.0)},
-}
-_SPELLINGS = {
-    **dict.fromkeys(("sec", "secs", "second", "seconds"), "s"),
-    **dict.fromkeys(("msec", "millisecond", "milliseconds"), "ms"),
-    **dict.fromkeys(("pixel", "pixels"), "px"),
-    **dict.fromkeys(("millimetres", "millimeters"), "mm"),
-    **dict.fromkeys(("centimetres", "centimeters"), "cm"),
-}
+from sonolock.sources.units import unit_named
+
 _NUMBER = re.compile(
     r"(?P<value>[-+]?(?:"
     r"(?:\d+(?:[.,]\d*+)?|[.,]\d++)(?<!,)(?:[eE][-+]?\d++)?"
     r"|[1-9]\d{0,2}(?P<group>[ ',.])\d{3}(?:(?P=group)\d{3})*(?:(?!(?P=group))[.,]\d++)?"
-    r"))(?: ?(?P<unit>[^\W\d][\w/]*+))?"
+    r"))(?: ?(?P<unit>(?:[^\W\d]|\ufffd)[\w/]*+))?"
 )
 _GROUPED_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_PER_PIXEL = re.compile(r"(?<=m)[\W_]*(?:/|per)[\W_]*(?:px|pix|pixel|voxel)\b")
+_MISSING = re.compile(r"(?i)|[-+]?nan(?:\(ind\))?|#?n/?a|null|none|-+|\?")
+_BRACKETS = re.compile(r"[(\[{]([^()\[\]{}]*)[)\]}]")
+_SEPARATOR = re.compile(r"[\s_,./-]+")
+_WORD = re.compile(r"[^\W\d_]+|\d+")
+_MAX_HEADING = 200
+
+
+class Heading(NamedTuple):
+    """A column's heading in parts. `Pixel size (x) [mm/px]` has the remark `x` and the unit mm."""
+
+    words: tuple[str, ...]
+    unit: str | None = None
+    remark: str = ""  # whatever is in brackets and is no known unit
+
+    @property
+    def name(self) -> str:
+        return "".join(self.words)
+
+    @property
+    def full_name(self) -> str:
+        return self.name + "".join(words_of(self.remark))
 
 
 def split_number(cell: str) -> tuple[str, str | None] | None:
@@ -39,6 +48,11 @@ def is_number(cell: str) -> bool:
     return split_number(cell) is not None
 
 
+def is_missing(cell: str) -> bool:
+    """Whether a cell is empty, or holds what programs write for no value, such as NaN."""
+    return _MISSING.fullmatch(cell) is not None
+
+
 def may_group_thousands(digits: str) -> bool:
     """Whether the mark in, say, 1,234 could as well separate thousands as decimals."""
     return _GROUPED_OR_DECIMAL.fullmatch(digits) is not None
@@ -46,15 +60,27 @@ def may_group_thousands(digits: str) -> bool:
 
 def as_unit(text: str) -> str | None:
     """Return the unit that a text such as `(mm)` or `mm/pixel` names, if it is only that."""
-    name, unit = split_heading(f"x {text}")
-    return unit if name == "x" else None
+    return unit_named(text[:_MAX_HEADING].strip("()[]{} "))
 
 
-def split_heading(heading: str) -> tuple[str, str | None]:
-    """Split `Pixel size [mm/px]` into `pixelsize` and `mm`."""
-    words = re.findall(r"[^\W_]+", _PER_PIXEL.sub("", heading.casefold()))
-    unit = _SPELLINGS.get(words[-1], words[-1]) if words else None
-    if unit not in UNITS:
-        return "".join(words), None
-    name = words[:-2] if len(words) > 2 and words[-2] == "in" else words[:-1]
-    return "".join(name or words), unit
+def words_of(text: str) -> tuple[str, ...]:
+    """Split `centreX_2` into `centre`, `x` and `2`."""
+    return tuple(_WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold()))
+
+
+def split_heading(heading: str) -> Heading:
+    """Find a heading's unit, which stands in brackets or at the end, as in `time_ms`."""
+    heading = heading[:_MAX_HEADING]
+    bracketed, text = _BRACKETS.findall(heading), _BRACKETS.sub(" ", heading).strip()
+    remark = " ".join(part for part in bracketed if not as_unit(part))
+    units = {unit for unit in map(as_unit, bracketed) if unit}
+    if len(units) > 1:  # they contradict each other, so neither is taken
+        return Heading(words_of(text), None, " ".join(bracketed))
+    if unit := units.pop() if units else None:
+        return Heading(words_of(text) or (unit,), unit, remark)
+    if unit := as_unit(text):  # `fps` or `mm/pixel` is both the name and the unit
+        return Heading(words if len(words := words_of(text)) == 1 else (unit,), unit, remark)
+    for separator in _SEPARATOR.finditer(text):
+        if unit := as_unit(text[separator.end() :].replace("in_", "in ")):
+            return Heading(words_of(text[: separator.start()]), unit, remark)
+    return Heading(words_of(text), None, remark)

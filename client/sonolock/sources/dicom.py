@@ -1,127 +1,146 @@
-"""DICOM: a cine in one file, or a folder of single frames."""
+"""DICOM: a cine or a series of volumes in one file, or a folder of single frames."""
 
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC
-from itertools import accumulate, islice, pairwise
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pydicom
 from natsort import natsorted
-from pydicom import uid
-from pydicom.encaps import encapsulate, generate_frames
-from pydicom.pixels.decoders.base import get_decoder
-from pydicom.pixels.processing import apply_color_lut
-from pydicom.pixels.utils import as_pixel_options
+from pydicom import Dataset, uid
 from pydicom.valuerep import DT
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Vector
+from sonolock.sources.dicom_file import DicomFile, NoImageError
+from sonolock.sources.dicom_pixels import DicomPixels, video_stream
 from sonolock.sources.folders import FolderReader, two_series
 from sonolock.sources.reader import (
+    DamagedError,
     Placement,
     Reader,
     Samples,
     UnknownSpacingError,
+    check_size,
     format_size,
     reading,
     silenced,
-    to_grey,
 )
-from sonolock.sources.regions import Region, regions_of, spacing_at
+from sonolock.sources.regions import (
+    CENTIMETRES,
+    Region,
+    calibrated_boxes,
+    regions_of,
+    spacing_at,
+    steps_mm,
+)
+from sonolock.sources.timing import increasing_times
 
-# Named, since pydicom prefers GDCM where that is installed, which aborts on some damaged frames.
-_PLUGINS = {
-    **dict.fromkeys((uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit), "pillow"),
-    **dict.fromkeys((uid.JPEG2000, uid.JPEG2000Lossless), "pillow"),
-    uid.RLELossless: "pydicom",
-}
-_LOSSLESS = (uid.JPEGLossless, uid.JPEGLosslessSV1, *uid.JPEGLSTransferSyntaxes)
+# Philips's Cartesian export (QLAB) keeps a volume's third axis in private tags.
+_PHILIPS_SLICES, _PHILIPS_SLICE_STEP_CM = 0x30011001, 0x30011003
 
 
-class DicomReader(Reader):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with silenced(native=False), path.open("rb") as file:
-            self._dataset = dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-            self._pixels_at = file.tell()
-            if "Rows" not in dataset or not file.read(1):
-                raise EOFError("it holds no DICOM image")
-            if str(dataset.get("DimensionOrganizationType")).startswith("3D"):
-                raise InvalidInputError(
-                    f"the frames of {path} are slices of a volume; export it as NRRD or MetaImage"
-                )
-            self.size_px = (int(dataset.Columns), int(dataset.Rows))
-            self.count = int(dataset.get("NumberOfFrames") or 1)
-            self._regions = regions_of(dataset)
-            self.times_s, self.period_s = _frame_times(dataset, self.count), _period(dataset)
+def open_dicom(path: Path) -> Reader:
+    with silenced(native=False):
+        file = DicomFile(path)
+        if _holds_slices(file.header):
+            raise InvalidInputError(
+                f"the frames of {path} are slices of a volume; export it as NRRD or MetaImage"
+            )
+        slices = int(_private_number(file.header, _PHILIPS_SLICES, "<L") or 1)
+        return PhilipsVolumeReader(file, slices) if slices > 1 else CineReader(file)
+
+
+class CineReader(Reader):
+    def __init__(self, file: DicomFile) -> None:
+        self.path, header = file.path, file.header
+        self.size_px = (int(header.Columns), int(header.Rows))
+        self.count = int(header.get("NumberOfFrames") or 1)
+        check_size(self.path, self.count, self.size_px)
+        self._regions = regions_of(header)
+        self.calibrated_regions_px = calibrated_boxes(self._regions, self.size_px)
+        self.times_s, self.period_s = _timing(header, self.count)
+        height_and_width = np.array(header.get("PixelAspectRatio") or (), float)
+        if height_and_width.size == 2 and (height_and_width > 0).all():
+            self.pixel_aspect = float(height_and_width[1] / height_and_width[0])
+        is_video = file.syntax in uid.MPEGTransferSyntaxes
+        self._images = self._open_video(file) if is_video else DicomPixels(file, self.count)
 
     def placement(self, landmarks_px: Sequence[Vector]) -> Placement:
         return Placement(spacing_at(self._regions, self.size_px, landmarks_px))
 
     def read(self, start: int) -> Iterator[Samples]:
         with reading(self.path):
-            frames = self._decoded(start)
-            for index in range(start, self.count):
-                with silenced(native=False):
-                    frame = next(frames, None)
-                    if frame is None:
-                        raise EOFError(f"its pixels end in frame {index} of {self.count}")
-                    samples = self._to_grey(*frame)
-                yield samples
+            yield from self._images.read(start)
 
-    def _decoded(self, start: int) -> Iterator[tuple[Samples, dict[str, Any]]]:
-        """Yield each frame with the decoder's account of it, which overrules the header's."""
-        syntax = self._dataset.file_meta.TransferSyntaxUID
-        options = as_pixel_options(self._dataset, transfer_syntax_uid=syntax)
-        options.update(raw=True, pixel_keyword="PixelData")
-        with self.path.open("rb") as file:
-            file.seek(self._pixels_at + 4)
-            if not syntax.is_implicit_VR:
-                options["pixel_vr"] = file.read(4)[:2].decode()
-            file.seek(4, 1)
-            if not syntax.is_encapsulated:
-                indices = range(start, self.count)
-                yield from get_decoder(syntax).iter_array(file, indices=indices, **options)
-                return
-            # The decoder's own way to a frame by its number walks over all those before it.
-            packed = generate_frames(file, number_of_frames=self.count)
-            options.update(number_of_frames=1, extended_offsets=None)
-            for frame in islice(packed, start, None):
-                yield self._unpacked(frame, syntax, options)
+    def _open_video(self, file: DicomFile) -> Reader:
+        from sonolock.sources.videos import VideoReader
 
-    def _unpacked(
-        self, frame: bytes, syntax: uid.UID, options: dict[str, Any]
-    ) -> tuple[Samples, dict[str, Any]]:
-        if syntax in _PLUGINS:
-            decoder, plugin = get_decoder(syntax), _PLUGINS[syntax]
-            return decoder.as_array(encapsulate([frame]), decoding_plugin=plugin, **options)
-        if syntax in _LOSSLESS:
-            from sonolock.sources.lossless import decode_lossless
+        video = VideoReader(self.path, video_stream(file))
+        if video.count < self.count:
+            raise DamagedError(f"it holds {video.count} of its {self.count} frames")
+        if video.size_px != self.size_px:
+            raise InvalidInputError(
+                f"{self.path} holds a video of {format_size(video.size_px)} pixels, but its "
+                f"header and calibration are for {format_size(self.size_px)}"
+            )
+        self.count = video.count
+        self.times_s, self.period_s = _timing(file.header, self.count)
+        if not (self.times_s or self.period_s):
+            self.times_s, self.period_s = video.times_s, video.period_s
+        if self.pixel_aspect == 1:
+            self.pixel_aspect = video.pixel_aspect
+        return video
 
-            return decode_lossless(frame, options), options
-        raise InvalidInputError(
-            f"cannot read {self.path}, which is {syntax.name}; "
-            "export it uncompressed, or as JPEG, lossless JPEG, JPEG 2000 or RLE"
-        )
 
-    def _to_grey(self, samples: Samples, properties: dict[str, Any]) -> Samples:
-        match properties["photometric_interpretation"]:
-            case "YBR_FULL" | "YBR_FULL_422":
-                return samples[..., 0]
-            case "PALETTE COLOR":
-                levels = np.arange(1 << properties["bits_allocated"], dtype=samples.dtype)
-                colours = apply_color_lut(levels[np.newaxis], self._dataset)
-                if colours.max() > 255:
-                    colours = colours >> 8
-                return np.asarray(to_grey(colours.astype(np.uint8))[0].take(samples))
-            case "MONOCHROME1" if samples.dtype.kind == "u":
-                return np.asarray((1 << properties["bits_stored"]) - 1 - samples)
-            case "MONOCHROME1":
-                return ~samples
-        return to_grey(samples) if samples.ndim == 3 else samples
+class PhilipsVolumeReader(Reader):
+    """Each of the header's frames is a whole volume, stored slice after slice."""
+
+    def __init__(self, file: DicomFile, slices: int) -> None:
+        self.path, header = file.path, file.header
+        self.size_px = (int(header.Columns), int(header.Rows), slices)
+        self.count = int(header.get("NumberOfFrames") or 1)
+        self.times_s, self.period_s = _timing(header, self.count)
+        self._slices = DicomPixels(file, self.count * slices)
+        self._in_plane_mm = steps_mm(header, unstated_unit=CENTIMETRES)
+        self._slice_step_cm = _private_number(header, _PHILIPS_SLICE_STEP_CM, "<d")
+
+    def placement(self, landmarks_px: Sequence[Vector]) -> Placement:
+        if not (self._in_plane_mm and self._slice_step_cm):
+            raise UnknownSpacingError("its header does not state it in cm for all three axes")
+        return Placement((*self._in_plane_mm, round(10 * abs(self._slice_step_cm), 9)))
+
+    def read(self, start: int) -> Iterator[Samples]:
+        with reading(self.path):
+            slices = self._slices.read(start * self.size_px[2])
+            for _ in range(start, self.count):
+                yield np.stack(list(islice(slices, self.size_px[2])))
+
+
+def _private_number(header: Dataset, tag: int, layout: str) -> float | None:
+    """A file with implicit value types gives a private tag's value as bare bytes."""
+    value = header[tag].value if tag in header else None
+    if isinstance(value, bytes) and len(value) == struct.calcsize(layout):
+        (value,) = struct.unpack(layout, value)
+    return value if isinstance(value, int | float) else None
+
+
+def _holds_slices(header: Dataset) -> bool:
+    """Whether the frames follow one another in space, and not in time."""
+    positions = {
+        str(plane.get("ImagePositionPatient") or plane.get("ImagePositionVolume"))
+        for group in header.get("PerFrameFunctionalGroupsSequence") or ()
+        for name in ("PlanePositionSequence", "PlanePositionVolumeSequence")
+        for plane in (group.get(name) or ())[:1]
+        if name == "PlanePositionVolumeSequence" or header.get("Modality") != "US"
+    }
+    return (
+        str(header.get("DimensionOrganizationType")).startswith("3D")
+        or any(header.get(name) for name in ("GridFrameOffsetVector", "SliceLocationVector"))
+        or len(positions) > 1
+    )
 
 
 @dataclass(frozen=True)
@@ -149,10 +168,12 @@ class DicomSeriesReader(FolderReader):
         super().__init__(folder, [one.path for one in instances], open_file)
         self._calibrations = {one.regions: one.path for one in instances}
         self.period_s = self._first.period_s
-        self.times_s = _increasing([one.time_s for one in instances])
+        self.times_s = increasing_times([one.time_s for one in instances])
 
     def placement(self, landmarks_px: Sequence[Vector]) -> Placement:
         first = super().placement(landmarks_px)
+        if len(self.size_px) == 3:  # each volume's grid is checked as it is read
+            return first
         for regions, path in self._calibrations.items():
             if (spacing_mm := spacing_at(regions, self.size_px, landmarks_px)) != first.spacing_mm:
                 raise UnknownSpacingError(
@@ -164,22 +185,21 @@ class DicomSeriesReader(FolderReader):
 
 def _instance(path: Path) -> _Instance | None:
     with reading(path), silenced(native=False):
-        dataset = pydicom.dcmread(path, stop_before_pixels=True)
-        if "Rows" not in dataset:
-            if "Image" not in dataset.file_meta.MediaStorageSOPClassUID.name:
-                return None  # a report or a directory
-            raise EOFError("it holds no DICOM image")
-        number = dataset.get("InstanceNumber")
-        series = str(dataset.get("SeriesInstanceUID", ""))
-        return _Instance(path, series, number, _acquired_at(dataset), regions_of(dataset))
+        try:
+            header = DicomFile(path).header
+        except NoImageError:
+            return None
+        number = header.get("InstanceNumber")
+        series = str(header.get("SeriesInstanceUID", ""))
+        return _Instance(path, series, number, _acquired_at(header), regions_of(header))
 
 
-def _acquired_at(dataset: pydicom.Dataset) -> float | None:
-    """Seconds on the scanner's clock. Whole seconds are too coarse to time frames by."""
-    stamps = [str(dataset.get("AcquisitionDateTime") or "")]
+def _acquired_at(header: Dataset) -> float | None:
+    """Seconds on the scanner's clock, from the first stamp that has fractions of a second."""
+    stamps = [str(header.get("AcquisitionDateTime") or "")]
     for event in ("Acquisition", "Content"):
-        if time := dataset.get(f"{event}Time"):
-            stamps.append(f"{dataset.get(f'{event}Date') or '19700101'}{time}")
+        if time := header.get(f"{event}Time"):
+            stamps.append(f"{header.get(f'{event}Date') or '19700101'}{time}")
     stamp = next((stamp for stamp in stamps if "." in stamp), next(filter(None, stamps), None))
     return _seconds(stamp)
 
@@ -192,26 +212,27 @@ def _seconds(stamp: str | None) -> float | None:
     return moment.replace(tzinfo=UTC).timestamp() if moment else None
 
 
-def _frame_times(dataset: pydicom.Dataset, count: int) -> list[float] | None:
-    steps_ms = np.atleast_1d(dataset.get("FrameTimeVector") or ()).astype(float)
-    if len(steps_ms) == count > 1:
-        return _increasing(list(accumulate(float(step) / 1e3 for step in steps_ms)))
+def _timing(header: Dataset, count: int) -> tuple[list[float] | None, float | None]:
+    """Return each frame's time, or else the frame period.
+
+    A file that lists its frames' times is timed by that list alone. If the list is unusable,
+    the nominal rate would hide dropped frames, so the timing is unknown.
+    """
+    steps_s = np.atleast_1d(header.get("FrameTimeVector") or ()).astype(float) / 1e3
+    if steps_s.any() and count > 1:
+        if len(steps_s) in (count, count - 1):  # some writers leave out the first frame's zero
+            return increasing_times([0.0, *np.cumsum(steps_s[1 - count :])]), None
+        step_s, *others = set(steps_s[steps_s != 0].tolist())
+        return None, step_s if step_s > 0 and not others else None
     stamps = [
         _seconds(content.get("FrameAcquisitionDateTime"))
-        for group in dataset.get("PerFrameFunctionalGroupsSequence") or ()
+        for group in header.get("PerFrameFunctionalGroupsSequence") or ()
         for content in group.get("FrameContentSequence") or ()
     ]
-    return _increasing(stamps) if len(stamps) == count else None
-
-
-def _increasing(times_s: Sequence[float | None]) -> list[float] | None:
-    known = [time_s for time_s in times_s if time_s is not None]
-    return known if len(known) == len(times_s) and all(a < b for a, b in pairwise(known)) else None
-
-
-def _period(dataset: pydicom.Dataset) -> float | None:
+    if len(stamps) == count and (times_s := increasing_times(stamps)):
+        return times_s, None
     # The recommended display rate is left out: it may be slow motion.
-    if (frame_ms := float(dataset.get("FrameTime") or 0)) > 0:
-        return frame_ms / 1e3
-    rate = float(dataset.get("CineRate") or 0)
-    return 1 / rate if rate > 0 else None
+    if (frame_ms := float(header.get("FrameTime") or 0)) > 0:
+        return None, frame_ms / 1e3
+    rate = float(header.get("CineRate") or 0)
+    return None, 1 / rate if rate > 0 else None

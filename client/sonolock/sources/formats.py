@@ -1,9 +1,11 @@
 """Choosing the reader for a path. Each format's library is imported only when it is needed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from os import PathLike
 from pathlib import Path
+
+import numpy as np
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Vector
@@ -37,16 +39,24 @@ def open_source(
     spacing_mm: float | Sequence[float] | None = None,
     fps: float | None = None,
     landmarks_px: Sequence[Vector] = (),
+    prefer_2d: bool = False,
 ) -> Source:
     """Open a file, or a folder of single frames.
 
     `spacing_mm` (one value, or x, y[, z]) and `fps` override what the file says.
     `landmarks_px` choose among the calibrated regions of a DICOM image.
+
+    Many programs store a 2D cine as one 3D image whose third axis is time. It is read so if two
+    spacings are given. With `prefer_2d` or 2D landmarks, it is read so unless the file states a
+    spacing for its slices.
     """
     path = Path(path)
     if not path.exists():
         raise InvalidInputError(f"{path} does not exist")
     reader = _open_folder(path) if path.is_dir() else open_file(path)
+    has_two_spacings = spacing_mm is not None and np.size(spacing_mm) == 2
+    if has_two_spacings or prefer_2d or any(len(point) == 2 for point in landmarks_px):
+        reader = reader.as_2d_frames(insist=has_two_spacings)
     return Source(reader, spacing_mm, fps, landmarks_px)
 
 
@@ -64,21 +74,21 @@ def kind_of(path: Path) -> Kind | None:
 
 def open_file(path: Path) -> Reader:
     with reading(path):
-        reader = _reader_class(path)(path)  # type: ignore[call-arg]
+        reader = _opener(path)(path)
     check_size(path, reader.count, reader.size_px)
     return reader
 
 
-def _reader_class(path: Path) -> type[Reader]:
+def _opener(path: Path) -> Callable[[Path], Reader]:
     match kind_of(path):
         case Kind.PICTURE:
             from sonolock.sources.pictures import PictureReader
 
             return PictureReader
         case Kind.DICOM:
-            from sonolock.sources.dicom import DicomReader
+            from sonolock.sources.dicom import open_dicom
 
-            return DicomReader
+            return open_dicom
         case Kind.RASTER:
             from sonolock.sources.rasters import RasterReader
 

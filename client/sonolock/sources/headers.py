@@ -1,163 +1,194 @@
-"""Finding the samples in MetaImage, NRRD and NIfTI files.
+"""What the headers of MetaImage, NRRD and NIfTI files say, in one form.
 
-ITK reads a compressed sequence only as a whole, and fills a truncated one with zeros.
-So the samples are streamed from what these headers say, and ITK is asked for the geometry.
+ITK and pynrrd read a compressed sequence only as a whole, and ITK fills a truncated one with
+zeros. So the libraries read the headers, and the samples are streamed from where those point.
 """
 
 import gzip
-import re
-import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from sonolock.core.errors import InvalidInputError
-from sonolock.core.frame import Vector
-from sonolock.sources.payload import Packing, Payload
+from sonolock.sources.payload import Compression, Payload
+from sonolock.sources.reader import DamagedError, Placement, UnknownSpacingError, reading, silenced
+from sonolock.sources.units import size_in
 
 _MAX_LINE_BYTES = 1 << 20
-
+_LONGEST_PERIOD_S = 10.0
 _META_TYPES = {
     **{"CHAR": "i1", "UCHAR": "u1", "SHORT": "i2", "USHORT": "u2", "INT": "i4", "UINT": "u4"},
     **{"LONG": "i4", "ULONG": "u4", "LONG_LONG": "i8", "ULONG_LONG": "u8"},
     **{"FLOAT": "f4", "DOUBLE": "f8"},
 }
-_NRRD_SIZES = {"char": 1, "short": 2, "longlong": 8, "int8": 1, "int16": 2, "int64": 8, "int": 4}
-_NRRD_PACKINGS: dict[str, Packing] = {
-    **{"raw": "raw", "gz": "gzip", "gzip": "gzip", "bz2": "bzip2", "bzip2": "bzip2"}
-}
-_NIFTI_TYPES = {
-    **{2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8"},
-    **{256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"},
-}
 
 
 @dataclass(frozen=True)
 class Header:
-    """The layout of a file's samples."""
+    """The layout of a file's samples, and their place in space and time."""
 
     payload: Payload
     sizes: tuple[int, ...]  # fastest axis first, without the channels
+    placement: Callable[[int], Placement]  # of the first 2 or 3 spatial axes, in mm and LPS
     channels: int = 1
-    list_axis: int | None = None  # the axis that the file itself declares to count frames
-    spacing: Vector = ()  # as written, for Plus sequences
+    frame_axis: int | None = None  # the axis that the file itself declares to count frames
+    times_s: list[float] | None = None
+    period_s: float | None = None
     slope: float = 1.0
     intercept: float = 0.0
-    fields: Mapping[str, str] = field(default_factory=dict)
+    fields: Mapping[str, str] = field(default_factory=dict)  # what Plus and 3D Slicer add
 
 
-def read_header(path: Path) -> Header:
-    name = path.name.lower()
-    try:
-        if name.endswith((".mha", ".mhd")):
-            return _metaimage(path)
-        return _nrrd(path) if name.endswith((".nrrd", ".nhdr")) else _nifti(path)
-    except KeyError as error:
-        raise ValueError(f"its header has a missing or unsupported entry, {error}") from None
-
-
-def _lines(file: BinaryIO) -> Iterator[str]:
+def header_lines(file: BinaryIO) -> Iterator[str]:
     while line := file.readline(_MAX_LINE_BYTES):
-        yield line.decode("utf-8-sig", "surrogateescape").strip()
+        yield line.decode("utf-8-sig", "replace").strip()
 
 
-def _data_file(path: Path, name: str) -> Path:
+def data_file(path: Path, name: str) -> Path:
+    if name.startswith("LIST") or ("%" in name and " " in name):
+        raise ValueError("its pixels are spread over several files; save it as one file")
     if not (path.parent / name).is_file():
         raise InvalidInputError(f"{path} keeps its pixels in {name!r}, which is missing")
     return path.parent / name
 
 
-def _metaimage(path: Path) -> Header:
+def check_has_images(path: Path, sizes: Sequence[int], fields: Mapping[str, str]) -> None:
+    """Plus writes a recording of a position tracker alone as a sequence of empty images."""
+    if not all(sizes) and any(key.startswith("Seq_Frame") for key in fields):
+        raise InvalidInputError(
+            f"{path} holds no images, only the times and poses of a Plus recording; "
+            "record a channel that has a video source"
+        )
+
+
+def millimetres_in(unit: str) -> float:
+    """Return the size of a header's unit of length, which is mm where it states none."""
+    if (size_mm := size_in(unit or "mm", "mm")) is None:
+        raise UnknownSpacingError(f"it is stated in {unit!r}, which is no known unit of length")
+    return size_mm
+
+
+def seconds_in(unit: str, step: float) -> float | None:
+    """Return the size of the unit of a time axis with this step, or None if it times nothing.
+
+    Programs that know no timing write steps of 1. Many write milliseconds with no unit, or with
+    the `s` that ITK always puts, so a step that is too long for a frame is not trusted either.
+    """
+    size_s = size_in(unit or "s", "s")
+    longest_s = _LONGEST_PERIOD_S if unit else 1.0
+    return size_s if size_s and step != 1 and 0 < step * size_s < longest_s else None
+
+
+def period_of(unit: str, step: float) -> float | None:
+    size_s = seconds_in(unit, step)
+    return size_s and step * size_s
+
+
+def read_metaimage(path: Path) -> Header:
+    # ITK cannot tell where the samples start, so this header is read here.
     fields: dict[str, str] = {}
     with path.open("rb") as file:
-        for line in filter(None, _lines(file)):
+        for line in filter(None, header_lines(file)):
             key, equals, value = line.partition("=")
+            if not equals:
+                break
             fields[key.strip()] = value.strip()
-            if not equals or key.strip() == "ElementDataFile":
+            if key.strip() == "ElementDataFile":
                 break
         offset = file.tell()
 
     def is_true(*keys: str) -> bool:
         return any(fields.get(key, "").lower() in ("true", "1") for key in keys)
 
+    if not fields:
+        raise ValueError("it is not a MetaImage file")
+    sizes = tuple(map(int, fields.get("DimSize", "").split()))
+    check_has_images(path, sizes, fields)
+    for key in ("DimSize", "ElementType", "ElementDataFile"):
+        if not fields.get(key):
+            raise DamagedError(f"its header has no {key}")
+    pixels = path
     if fields["ElementDataFile"].upper() != "LOCAL":
-        path, offset = _data_file(path, fields["ElementDataFile"]), int(fields.get("HeaderSize", 0))
+        pixels = data_file(path, fields["ElementDataFile"])
+        offset = int(fields.get("HeaderSize", 0))
     if "BinaryData" in fields and not is_true("BinaryData"):
-        raise KeyError("BinaryData = False")
+        raise ValueError("its pixels are written as text; save it in binary")
+    code = _META_TYPES.get(fields["ElementType"].removeprefix("MET_").removesuffix("_ARRAY"))
+    if code is None:
+        raise ValueError(f"its pixel type {fields['ElementType']} is not supported")
     order = ">" if is_true("BinaryDataByteOrderMSB", "ElementByteOrderMSB") else "<"
-    dtype = np.dtype(order + _META_TYPES[fields["ElementType"].removeprefix("MET_")])
-    packing: Packing = "zlib" if is_true("CompressedData") else "raw"
+    compression: Compression = "zlib" if is_true("CompressedData") else "raw"
+    steps = tuple(map(float, fields.get("ElementSpacing", fields.get("ElementSize", "")).split()))
+
+    def placement(axes: int) -> Placement:
+        size_mm = millimetres_in(fields.get("DistanceUnits", "").strip("?"))
+        if len(steps) < axes:
+            raise UnknownSpacingError("its header does not state it")
+        placed = Placement(steps[:2]) if axes == 2 else _itk_placement(path, "Meta", axes)
+        return Placement(
+            tuple(size_mm * step for step in placed.spacing_mm),
+            tuple(size_mm * start for start in placed.origin_mm),
+            placed.direction,
+        )
+
+    # `Kinds` is not read: Plus calls the third axis a list even in a reconstructed volume.
+    is_timed = len(steps) == len(sizes) == 4
     return Header(
-        Payload(path, dtype, packing, offset),
-        sizes=tuple(map(int, fields["DimSize"].split())),
-        channels=int(fields.get("ElementNumberOfChannels", 1)),
-        spacing=tuple(map(float, fields.get("ElementSpacing", "").split())),
+        Payload(pixels, np.dtype(order + code), compression, offset),
+        sizes,
+        placement,
+        int(fields.get("ElementNumberOfChannels", 1)),
+        period_s=period_of("", steps[-1]) if is_timed else None,
         fields=fields,
     )
 
 
-def _nrrd(path: Path) -> Header:
-    fields: dict[str, str] = {}
-    with path.open("rb") as file:
-        lines = _lines(file)
-        if not next(lines, "").startswith("NRRD"):
-            raise ValueError("it does not start with NRRD")
-        for line in lines:
-            if not line:
-                break
-            key, _, value = line.partition(":")
-            fields[key.strip()] = value.removeprefix("=").strip()
-        offset = file.tell()
-    if name := fields.get("data file", fields.get("datafile")):
-        path, offset = _data_file(path, name), 0
-    if int(fields.get("line skip", 0)):
-        raise KeyError("line skip")
-    skip = int(fields.get("byte skip", 0))
-    dtype = _nrrd_type(fields["type"]).newbyteorder(">" if fields.get("endian") == "big" else "<")
-    packing = _NRRD_PACKINGS[fields["encoding"].lower()]
-    sizes = [int(size) for size in fields["sizes"].split()]
-    kinds = fields.get("kinds", "").lower().split()
-    channels = 1
-    if kinds and ("color" in kinds[0] or (kinds[0] == "vector" and sizes[0] <= 4)):
-        channels, _ = sizes.pop(0), kinds.pop(0)
-    steps = re.findall(r"\((.*?)\)", fields.get("space directions", ""))
-    spacing = [float(np.linalg.norm(np.array(step.split(","), float))) for step in steps]
+def read_nifti(path: Path) -> Header:
+    import nibabel
+
+    compression: Compression = "gzip" if path.suffix.lower() == ".gz" else "raw"
+    with gzip.open(path) if compression == "gzip" else path.open("rb") as file:
+        block = file.read(nibabel.Nifti2Header.sizeof_hdr)
+    kinds: tuple[Any, ...] = (nibabel.Nifti1Header, nibabel.Nifti2Header)
+    kind = next((kind for kind in kinds if kind.may_contain_header(block)), None)
+    if kind is None:
+        raise ValueError("it has no whole NIfTI header")
+    header = kind(block[: kind.sizeof_hdr], check=False)
+    sizes, dtype, channels = header.get_data_shape(), header.get_data_dtype(), 1
+    if dtype.names:  # RGB or RGBA
+        dtype, channels = dtype[0], len(dtype.names)
+    if dtype.kind not in "uif":
+        raise ValueError(f"its pixel type {dtype} is not supported")
+    slope, intercept = header.get_slope_inter()
+    time_unit = header.get_xyzt_units()[1].replace("unknown", "")
+    skip = max(header.get_data_offset(), kind.single_vox_offset)
     return Header(
-        Payload(path, dtype, packing, -1 if skip < 0 else offset, max(skip, 0)),
-        tuple(sizes),
+        Payload(path, dtype, compression, skip=skip),
+        sizes,
+        partial(_itk_placement, path, "Nifti"),  # ITK converts the unit of length
         channels,
-        next((axis for axis, kind in enumerate(kinds) if kind in ("list", "time", "vector")), None),
-        tuple(spacing or map(float, fields.get("spacings", "").split())),
-        fields=fields,
+        period_s=period_of(time_unit, float(header["pixdim"][4])) if len(sizes) == 4 else None,
+        slope=slope or 1.0,
+        intercept=intercept or 0.0,
     )
 
 
-def _nrrd_type(name: str) -> np.dtype[Any]:
-    if name in ("float", "double"):
-        return np.dtype("f4" if name == "float" else "f8")
-    size = next((n for word, n in _NRRD_SIZES.items() if word in name.replace(" ", "")), None)
-    if size is None:
-        raise KeyError(name)
-    return np.dtype(f"{'u' if name.startswith('u') else 'i'}{size}")
+def _itk_placement(path: Path, file_format: str, axes: int) -> Placement:
+    """These formats can state a position in several ways. ITK chooses as 3D Slicer does."""
+    import SimpleITK
 
-
-def _nifti(path: Path) -> Header:
-    packing: Packing = "gzip" if path.suffix.lower() == ".gz" else "raw"
-    with gzip.open(path) if packing == "gzip" else path.open("rb") as file:
-        block = file.read(348)
-    if block[344:] != b"n+1\0":
-        raise ValueError("it has no NIfTI-1 header")
-    order = "<" if block[:4] == (348).to_bytes(4, "little") else ">"
-    axes, *sizes = struct.unpack_from(order + "8h", block, 40)
-    (code,) = struct.unpack_from(order + "h", block, 70)
-    offset, slope, intercept = struct.unpack_from(order + "3f", block, 108)
-    is_scaled = slope != 0 and np.isfinite([slope, intercept]).all()
-    return Header(
-        Payload(path, np.dtype(order + _NIFTI_TYPES[code]), packing, skip=max(int(offset), 352)),
-        tuple(sizes[:axes]),
-        slope=slope if is_scaled else 1.0,
-        intercept=intercept if is_scaled else 0.0,
-    )
+    itk: Any = SimpleITK.ImageFileReader()  # type: ignore[no-untyped-call]
+    with reading(path), silenced():
+        itk.SetImageIO(f"{file_format}ImageIO")
+        itk.SetFileName(str(path))
+        itk.ReadImageInformation()
+    spacing, origin = itk.GetSpacing(), itk.GetOrigin()
+    if axes == 2:
+        return Placement(spacing[:2])
+    rows = np.reshape(itk.GetDirection(), (len(origin), len(origin)))[:3, :3].tolist()
+    return Placement(spacing[:3], origin[:3], tuple(chain(*rows)))

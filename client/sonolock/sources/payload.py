@@ -13,9 +13,9 @@ from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
-from sonolock.sources.reader import Samples
+from sonolock.sources.reader import DamagedError, Samples
 
-Packing = Literal["raw", "zlib", "gzip", "bzip2"]
+Compression = Literal["raw", "zlib", "gzip", "bzip2"]
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,17 @@ class Payload:
 
     path: Path
     dtype: np.dtype[Any]
-    packing: Packing = "raw"
+    compression: Compression = "raw"
     offset: int = 0  # in the file
-    skip: int = 0  # further bytes, after unpacking
+    skip: int = 0  # further bytes, after decompression
 
     def check_length(self, samples: int) -> None:
         """Refuse a short uncompressed file now, and not when its end is reached."""
         held = self.path.stat().st_size - max(self.offset, 0) - self.skip
-        if self.packing == "raw" and held < samples * self.dtype.itemsize:
-            raise EOFError(f"it holds {held} of {samples * self.dtype.itemsize} bytes of pixels")
+        if self.compression == "raw" and held < samples * self.dtype.itemsize:
+            raise DamagedError(
+                f"it holds {held} of {samples * self.dtype.itemsize} bytes of pixels"
+            )
 
     def arrays(self, shape: tuple[int, ...], count: int, start: int = 0) -> Iterator[Samples]:
         """Yield arrays `start` to `count - 1`, in this computer's byte order."""
@@ -40,46 +42,63 @@ class Payload:
         with ExitStack() as stack:
             file = stack.enter_context(self.path.open("rb"))
             file.seek(*((-count * length, io.SEEK_END) if self.offset < 0 else (self.offset,)))
-            stream = stack.enter_context(self._unpacked(file))
+            stream = stack.enter_context(self._decompressed(file))
             stream.seek(self.skip + start * length, io.SEEK_CUR)
             for index in range(start, count):
                 samples = np.empty(shape, self.dtype)
                 if stream.readinto(samples.reshape(-1).view(np.uint8).data) < length:
-                    raise EOFError(f"its pixels end in frame {index} of {count}")
+                    raise DamagedError(f"its pixels end in frame {index} of {count}")
                 if index == count - 1:
                     stream.read(1)  # reaching the end verifies the checksum
                 yield samples.astype(self.dtype.newbyteorder("="), copy=False)
 
-    def _unpacked(self, file: io.BufferedReader) -> io.BufferedIOBase:
-        match self.packing:
+    def _decompressed(self, file: io.BufferedReader) -> io.BufferedIOBase:
+        match self.compression:
             case "gzip":
                 return gzip.GzipFile(fileobj=file)
             case "bzip2":
                 return bz2.BZ2File(file)
             case "zlib":
-                return _ZlibFile(file)
+                return inflated(file, zlib.MAX_WBITS | 32)  # with a zlib or gzip header
         return file
 
 
-class _ZlibFile(io.BufferedIOBase):
-    """A zlib stream, which MetaImage uses and the standard library has no file type for."""
+def inflated(file: BinaryIO, wbits: int) -> io.BufferedReader:
+    """Open the zlib stream that starts here. The standard library has no file type for one."""
+    return io.BufferedReader(_Inflater(file, wbits))
 
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
 
-    def read(self, size: int | None = -1, /) -> bytes:
-        parts, wanted = [], size or 0
-        while wanted > 0 and not self._inflater.eof:
-            packed = self._inflater.unconsumed_tail or self._file.read(1 << 16)
-            parts.append(self._inflater.decompress(packed, wanted))
-            wanted -= len(parts[-1])
-            if not packed and not parts[-1]:
-                raise EOFError("its compressed pixels end early")
-        return b"".join(parts)
+class _Inflater(io.RawIOBase):
+    def __init__(self, file: BinaryIO, wbits: int) -> None:
+        self._file, self._wbits, self._start = file, wbits, file.tell()
+        self._rewind()
 
-    def seek(self, offset: int, whence: int = io.SEEK_CUR, /) -> int:
-        """Skip forward, which is all that a stream can do."""
-        while offset > 0 and (skipped := len(self.read(min(offset, 1 << 20)))):
-            offset -= skipped
-        return 0
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any, /) -> int:
+        data = b""
+        while len(buffer) and not data and not self._stream.eof:
+            compressed = self._stream.unconsumed_tail or self._file.read(1 << 16)
+            data = self._stream.decompress(compressed, len(buffer))
+            if not compressed and not data:
+                raise DamagedError("its compressed data ends early")
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        """Read up to the place, from the start again if it lies behind."""
+        target = offset + (self._position if whence == io.SEEK_CUR else 0)
+        if target < self._position:
+            self._rewind()
+        while self._position < target and self.read(min(target - self._position, 1 << 20)):
+            pass
+        return self._position
+
+    def _rewind(self) -> None:
+        self._file.seek(self._start)
+        self._stream, self._position = zlib.decompressobj(self._wbits), 0

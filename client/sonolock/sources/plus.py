@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sonolock.core.errors import InvalidInputError
+from sonolock.sources.timing import increasing_times
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def _number(text: str) -> float:
 def _times(stamps: list[float], invalid: frozenset[int]) -> list[float] | None:
     """Return the valid frames' stamps. An invalid frame's may be anything, so it is filled in."""
     valid = np.array([n for n in range(len(stamps)) if n not in invalid], int)
-    known = np.array(stamps)[valid]
+    known = increasing_times([stamps[n] for n in valid]) or [stamps[n] for n in valid]
     if len(known) < 2 or not np.isfinite(known).all() or known[-1] <= known[0]:
         return None
     period_s = (known[-1] - known[0]) / (valid[-1] - valid[0])

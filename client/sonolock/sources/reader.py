@@ -3,10 +3,12 @@
 import os
 import threading
 import warnings
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from gzip import BadGzipFile
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +19,17 @@ from sonolock.core.errors import InvalidInputError, LimitError, SonolockError
 from sonolock.core.frame import Vector
 
 Samples = NDArray[Any]  # grey values, of the type that the file stores
+Box = tuple[int, int, int, int]  # left, top, right and bottom pixel, inclusive
 
 MAX_FRAME_SAMPLES = 1 << 29
 
 
 class UnknownSpacingError(InvalidInputError):
     """The file states no spacing that can be trusted."""
+
+
+class DamagedError(Exception):
+    """The file ends early or contradicts its own format. `reading` adds the file's name."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,8 @@ class Reader(ABC):
     times_s: Sequence[float] | None = None  # of every frame, from any starting point
     period_s: float | None = None  # where the file states a rate instead
     invalid: frozenset[int] = frozenset()
+    pixel_aspect: float = 1.0  # a pixel's width over its height, where the file states it
+    calibrated_regions_px: tuple[Box, ...] = ()
 
     @abstractmethod
     def read(self, start: int) -> Iterator[Samples]:
@@ -51,6 +60,13 @@ class Reader(ABC):
     def placement(self, landmarks_px: Sequence[Vector]) -> Placement:
         """Return the grid that holds at these points, or raise UnknownSpacingError."""
         raise UnknownSpacingError("the format does not store it")
+
+    def as_2d_frames(self, insist: bool) -> "Reader":
+        """Return a reader that takes a lone volume's slices for frames, if the file allows it.
+
+        Unless the caller insists, it does not allow it when it states the slices' spacing.
+        """
+        return self
 
     def name_of(self, index: int) -> str:
         return f"{index:05d}.{'png' if len(self.size_px) == 2 else 'mha'}"
@@ -82,17 +98,33 @@ def to_grey(samples: Samples) -> Samples:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn whatever a decoder raises about a bad file into one line that names the file."""
+    """Turn whatever a library raises about a file into one line that names the file.
+
+    Only a short file, a failed checksum or a DamagedError is called damage. Any other error may
+    come from a sound file that uses something we do not support.
+    """
     try:
         yield
     except SonolockError:
         raise
+    except (DamagedError, EOFError, zlib.error, BadGzipFile) as error:
+        raise InvalidInputError(f"{path} is truncated or damaged: {_cause(error)}") from error
     except Exception as error:
-        lines = str(getattr(error, "strerror", None) or error).strip().splitlines()
-        cause = lines[-1].strip() if lines else type(error).__name__
-        raise InvalidInputError(
-            f"cannot read {path}, which may be truncated or damaged: {cause}"
-        ) from error
+        raise InvalidInputError(f"cannot read {path}: {_cause(error)}") from error
+
+
+@contextmanager
+def damage_from(*kinds: type[Exception]) -> Iterator[None]:
+    """Report these errors as damage, around a decoder that is known to support the format."""
+    try:
+        yield
+    except kinds as error:
+        raise DamagedError(_cause(error)) from error
+
+
+def _cause(error: Exception) -> str:
+    lines = str(getattr(error, "strerror", None) or error).strip().splitlines()
+    return lines[-1].strip() if lines else type(error).__name__
 
 
 _SILENCE = threading.RLock()

@@ -6,23 +6,27 @@ from dataclasses import dataclass
 from pydicom import Dataset
 
 from sonolock.core.frame import Vector
-from sonolock.sources.reader import UnknownSpacingError, format_size
+from sonolock.sources.reader import Box, UnknownSpacingError, format_size
 
 _SPATIAL_2D = 1
-_CENTIMETRES = 3  # the only unit of length that the standard allows a region
+CENTIMETRES = 3  # the only unit of length that the standard allows a region
 
 
 @dataclass(frozen=True)
 class Region:
     """A rectangle of the image. M-mode, Doppler spectra and traces have no spacing."""
 
-    box_px: tuple[int, int, int, int]  # left, top, right, bottom, inclusive
+    box_px: Box
     spacing_mm: Vector | None
     low_priority: bool = False  # it lies beneath any region that overlaps it
 
     def holds(self, point_px: Vector) -> bool:
         left, top, right, bottom = self.box_px
         return left <= point_px[0] <= right and top <= point_px[1] <= bottom
+
+    def fits(self, size_px: tuple[int, ...]) -> bool:
+        # Some scanners count the far edge one past the last pixel.
+        return self.box_px[2] <= size_px[0] and self.box_px[3] <= size_px[1]
 
 
 def regions_of(dataset: Dataset) -> tuple[Region, ...]:
@@ -38,6 +42,15 @@ def regions_of(dataset: Dataset) -> tuple[Region, ...]:
     return (Region((0, 0, dataset.Columns, dataset.Rows), (between_columns, between_rows)),)
 
 
+def calibrated_boxes(regions: Sequence[Region], size_px: tuple[int, ...]) -> tuple[Box, ...]:
+    """Return the 2D regions, or none if the image was resized after they were written."""
+    spatial = [region for region in regions if region.spacing_mm]
+    if not all(region.fits(size_px) for region in spatial):
+        return ()
+    boxes = (region.box_px for region in spatial)
+    return tuple((x, y, min(r, size_px[0] - 1), min(b, size_px[1] - 1)) for x, y, r, b in boxes)
+
+
 def spacing_at(
     regions: Sequence[Region], size_px: tuple[int, ...], landmarks_px: Sequence[Vector]
 ) -> Vector:
@@ -46,8 +59,7 @@ def spacing_at(
     if not spatial:
         raise UnknownSpacingError("it has no calibrated 2D ultrasound region")
     for region in spatial:
-        # Some scanners count the far edge one past the last pixel.
-        if region.box_px[2] > size_px[0] or region.box_px[3] > size_px[1]:
+        if not region.fits(size_px):
             raise UnknownSpacingError(
                 f"its calibrated region reaches pixel {region.box_px[2:]} of an image of "
                 f"{format_size(size_px)}, so the image was resized or cropped after calibration"
@@ -80,9 +92,15 @@ def _region(item: Dataset) -> Region:
     left, top, right, bottom = (
         item.get(f"RegionLocation{corner}") or 0 for corner in ("MinX0", "MinY0", "MaxX1", "MaxY1")
     )
-    units = (item.get("PhysicalUnitsXDirection"), item.get("PhysicalUnitsYDirection"))
-    steps_cm = (item.get("PhysicalDeltaX"), item.get("PhysicalDeltaY"))
     is_2d = item.get("RegionSpatialFormat", _SPATIAL_2D) == _SPATIAL_2D
-    is_spatial = is_2d and units == (_CENTIMETRES, _CENTIMETRES) and all(steps_cm)
-    spacing_mm = tuple(round(10 * abs(step), 9) for step in steps_cm) if is_spatial else None
+    spacing_mm = steps_mm(item) if is_2d else None
     return Region((left, top, right, bottom), spacing_mm, bool((item.get("RegionFlags") or 0) & 1))
+
+
+def steps_mm(item: Dataset, unstated_unit: int | None = None) -> Vector | None:
+    """Return Physical Delta X and Y, if both are lengths."""
+    units = {item.get(f"PhysicalUnits{axis}Direction", unstated_unit) for axis in "XY"}
+    steps_cm = (item.get("PhysicalDeltaX"), item.get("PhysicalDeltaY"))
+    if units != {CENTIMETRES} or not all(steps_cm):
+        return None
+    return tuple(round(10 * abs(step), 9) for step in steps_cm)

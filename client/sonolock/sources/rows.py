@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sonolock.core.errors import InvalidInputError, LimitError
-from sonolock.sources.cells import as_unit, is_number, split_heading
+from sonolock.sources.cells import as_unit, is_missing, is_number
 
 MAX_COLUMNS = 256
 _SPACES = " "
@@ -29,8 +29,8 @@ def line_error(path: Path, line: int, cause: str) -> InvalidInputError:
     return InvalidInputError(f"{path}, line {line}: {cause}")
 
 
-def split_table(path: Path, text: str) -> tuple[list[str], list[Row]]:
-    """Return the header, which may be empty, and the data rows, all of one width."""
+def split_table(path: Path, text: str) -> tuple[list[str], list[Row], list[str]]:
+    """Return the header, which may be empty, the data rows, and the other lines above them."""
     text = re.sub(r"(?<=\d)[\u00a0\u202f\u2009](?=\d{3}\b)", "", text)
     lines = unicodedata.normalize("NFKC", text).replace("\u2212", "-").split("\n")
     separator = _separator(lines)
@@ -56,7 +56,12 @@ def split_table(path: Path, text: str) -> tuple[list[str], list[Row]]:
             cause = f"expected {width} values, found {len(row.cells)}"
             raise line_error(path, row.line, cause + hint * (len(row.cells) > width))
         row.cells.extend([""] * (width - len(row.cells)))
-    return header, body
+    titles = [row.cells for row in rows[:first] if not _is_header(row, header)]
+    return header, body, [" ".join(cells) for cells in titles]
+
+
+def _is_header(row: Row, header: Sequence[str]) -> bool:
+    return len(row.cells) <= len(header) and all(map(str.startswith, header, row.cells))
 
 
 def _separator(lines: Sequence[str]) -> str:
@@ -122,12 +127,18 @@ def _is_data(row: Row, numeric_columns: Sequence[int]) -> bool:
         return False
     cells = [row.cells[n] for n in numeric_columns if n < len(row.cells)]
     is_whole = len(cells) == len(numeric_columns) > 0
+    if "nan" in row.cells[0].casefold() and is_missing(row.cells[0]):
+        return True
     return is_number(row.cells[0]) or (is_whole and 2 * sum(map(is_number, cells)) >= len(cells))
+
+
+def _may_be_unit(cell: str) -> bool:
+    return bool(as_unit(cell)) or not cell.strip("-") or (cell[0] in "([" and cell[-1] in ")]")
 
 
 def _header(path: Path, above: list[Row], width: int, separator: str) -> list[str]:
     units: list[str] = []
-    if len(above) > 1 and all(as_unit(c) or not c.strip("-[]()") for c in above[-1].cells):
+    if len(above) > 1 and all(map(_may_be_unit, above[-1].cells)):
         units = above.pop().cells
     row = next((row for row in reversed(above) if not row.is_comment), above[-1] if above else None)
     if row is None:
@@ -136,12 +147,14 @@ def _header(path: Path, above: list[Row], width: int, separator: str) -> list[st
     if separator == "," and not is_loose and 1 < len(names) < width:
         cause = f"the header names {len(names)} columns, but the rows below have {width}"
         raise line_error(path, row.line, f"{cause}; decimal commas need a separator such as ;")
-    if (len(names) != width and is_loose) or len(names) == 1 < width:
+    if (is_loose and (len(names) != width or any(map(is_number, names)))) or len(
+        names
+    ) == 1 < width:
         return []  # a title
     if separator == _SPACES and len(units) not in (0, width):
         raise line_error(path, row.line + 1, "cannot tell which column each unit belongs to")
     pairs = zip_longest(names + [""] * (width - len(names)), units, fillvalue="")
     return [
-        f"{name} {unit}".strip() if as_unit(unit) not in (None, split_heading(name)[1]) else name
+        f"{name} ({unit.strip('[]()')})".strip() if unit.strip("-[]()") else name
         for name, unit in pairs
     ]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +11,17 @@ import numpy as np
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import SPACING_RANGE_MM, Frame, Geometry, Pixels, Vector
 from sonolock.sources.levels import Levels
-from sonolock.sources.reader import Placement, Reader, Samples, UnknownSpacingError, format_size
+from sonolock.sources.reader import (
+    Box,
+    Placement,
+    Reader,
+    Samples,
+    UnknownSpacingError,
+    format_size,
+)
+
+# Resizing a video to an even width leaves its pixels a few parts in a thousand from square.
+_SQUARE_TOLERANCE = 0.005
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,17 @@ class Source:
         self.path = reader.path
         self._reader = reader
         self._spacing_mm = None if spacing_mm is None else per_axis(spacing_mm, reader.size_px)
+        if (
+            self._spacing_mm
+            and np.size(np.asarray(spacing_mm)) == 1
+            and (shape := _pixel_shape(reader))
+        ):
+            mm, aspect = self._spacing_mm[0], reader.pixel_aspect
+            raise InvalidInputError(
+                f"the pixels of {self.path} are {shape}, so one spacing is ambiguous; give "
+                f"--spacing {mm:g},{mm / aspect:.4g} if {mm:g} mm is their width, "
+                f"or {mm * aspect:.4g},{mm:g} if it is their height"
+            )
         self._landmarks_px = tuple(landmarks_px)
         self._times_s = None if fps else reader.times_s
         self._fps = fps or _stated_fps(reader)
@@ -54,6 +76,19 @@ class Source:
         except UnknownSpacingError as error:
             return replace(info, spacing_problem=str(error))
 
+    @property
+    def calibrated_regions_px(self) -> tuple[Box, ...]:
+        """The rectangles that a DICOM file says hold the 2D scan; empty for other files.
+
+        Frames are never cropped to them, so that pixel coordinates stay those of the file.
+        """
+        return self._reader.calibrated_regions_px
+
+    @property
+    def pixel_aspect(self) -> float:
+        """A pixel's width over its height, which a file may state without any spacing."""
+        return self._reader.pixel_aspect
+
     @cached_property
     def geometry(self) -> Geometry:
         """The grid of every frame. Raises InvalidInputError if the spacing is unknown."""
@@ -63,6 +98,8 @@ class Source:
         except UnknownSpacingError as error:
             if self._spacing_mm is None:
                 form = "MM or X,Y" if len(self._reader.size_px) == 2 else "MM or X,Y,Z"
+                if shape := _pixel_shape(self._reader):
+                    form = f"X,Y, since its pixels are {shape}"
                 raise UnknownSpacingError(
                     f"the pixel spacing of {self.path} is unknown: {error}; "
                     f"give it with --spacing {form}"
@@ -142,6 +179,14 @@ def per_axis(spacing_mm: float | Sequence[float], size_px: tuple[int, ...]) -> V
     """Return a checked spacing for each axis, from one value or one per axis."""
     values = tuple(map(float, np.atleast_1d(spacing_mm)))
     return Geometry(size_px, values * len(size_px) if len(values) == 1 else values).spacing_mm
+
+
+def _pixel_shape(reader: Reader) -> str | None:
+    """Describe pixels that the file says are not square."""
+    if abs(reader.pixel_aspect - 1) <= _SQUARE_TOLERANCE:
+        return None
+    ratio = Fraction(reader.pixel_aspect).limit_denominator(200)
+    return f"{ratio.numerator}:{ratio.denominator} (width to height)"
 
 
 def _trusted_spacing(placed: Placement) -> Vector:

@@ -1,5 +1,6 @@
 """Videos, through FFmpeg."""
 
+import io
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -12,33 +13,39 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from sonolock.core.errors import InvalidInputError
-from sonolock.sources.endings import is_cut
-from sonolock.sources.reader import Reader, Samples, reading
+from sonolock.sources.reader import DamagedError, Reader, Samples, damage_from, reading
+from sonolock.sources.truncation import is_truncated
 
 # These containers index every frame by its time, so a seek lands on a known frame number.
 _INDEXED = ("mov", "matroska")
 
 
 class VideoReader(Reader):
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """A video file or, given `content`, the video that is embedded in the file."""
+
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
+        self.path, self._content = path, content
         with self._open() as video:
             if not video.streams.video:
                 raise InvalidInputError(f"{path} holds no video")
-            if is_cut(path, video.format.name):
-                raise EOFError("it ends in the middle of its data")
+            if content is None and is_truncated(path, video.format.name):
+                raise DamagedError("it ends in the middle of its data")
             self.count, self._stamps = _scan(video)
             self._indexed = video.format.name.startswith(_INDEXED) and bool(self._stamps)
             stream = video.streams.video[0]
+            if stream.codec_context is None:
+                raise ValueError("FFmpeg has no decoder for its codec; export it as H.264")
+            aspect = float(stream.sample_aspect_ratio or 1)
             tick_s = float(stream.time_base or 0)
             if stream.average_rate and video.format.name != "h264":  # a bare stream's is a guess
                 self.period_s = 1 / float(stream.average_rate)
-        with self._open() as video:
+        with self._open() as video, damage_from(av.InvalidDataError):
             first = next(video.decode(video=0), None)
         if first is None:
-            raise EOFError("no frame can be decoded")
+            raise DamagedError("no frame can be decoded")
         self._quarter_turns = round(first.rotation / 90) % 4  # as players show it
         self.size_px = (first.width, first.height)[:: -1 if self._quarter_turns % 2 else 1]
+        self.pixel_aspect = 1 / aspect if self._quarter_turns % 2 else aspect
         if self._indexed and first.pts is not None:
             # A clip cut between key frames starts with packets that give no picture.
             self._stamps = self._stamps[bisect_left(self._stamps, first.pts) :]
@@ -49,15 +56,15 @@ class VideoReader(Reader):
     def read(self, start: int) -> Iterator[Samples]:
         converter = VideoReformatter()  # a frame's own would be set up anew each time
         index = start
-        with reading(self.path), self._open() as video:
+        with reading(self.path), self._open() as video, damage_from(av.InvalidDataError):
             for picture in islice(self._decode(video, start), self.count - start):
                 if picture.is_corrupt:
-                    raise ValueError(f"frame {index} is corrupt")
+                    raise DamagedError(f"frame {index} is corrupt")
                 grey = converter.reformat(picture, format="gray").to_ndarray()
                 yield np.rot90(grey, self._quarter_turns) if self._quarter_turns else grey
                 index += 1
             if index < self.count:
-                raise EOFError(f"only {index} of its {self.count} frames can be decoded")
+                raise DamagedError(f"only {index} of its {self.count} frames can be decoded")
 
     def _decode(self, video: InputContainer, start: int) -> Iterator[av.VideoFrame]:
         if not (start and self._indexed):
@@ -68,7 +75,11 @@ class VideoReader(Reader):
 
     def _open(self) -> InputContainer:
         # An absolute path, since FFmpeg takes what comes before a colon for a protocol.
-        return av.open(str(self.path.absolute()), "r", metadata_errors="ignore")
+        file = str(self.path.absolute()) if self._content is None else io.BytesIO(self._content)
+        try:
+            return av.open(file, "r", metadata_errors="ignore")
+        except av.InvalidDataError as error:  # an MP4 that is cut has lost its index
+            raise ValueError("it is not a video, or is truncated") from error
 
 
 def _scan(video: InputContainer) -> tuple[int, "array[int]"]:
@@ -79,7 +90,7 @@ def _scan(video: InputContainer) -> tuple[int, "array[int]"]:
     is_avi = video.format.name == "avi"
     for packet in video.demux(stream):
         if packet.is_corrupt:
-            raise EOFError(f"frame {count} is incomplete")
+            raise DamagedError(f"frame {count} is incomplete")
         packets += packet.size > 0
         if packet.size and not packet.is_discard:
             count += 1
@@ -87,10 +98,10 @@ def _scan(video: InputContainer) -> tuple[int, "array[int]"]:
                 stamps.append(stamp)
                 end = max(end, stamp + (packet.duration or 1))
     if (end if is_avi else packets) < stream.frames:
-        raise EOFError(f"it holds {packets} of its {stream.frames} frames")
+        raise DamagedError(f"it holds {packets} of its {stream.frames} frames")
     if video.format.name.startswith("matroska") and len(video.streams) == 1 and video.duration:
         held_s, stated_s = end * float(stream.time_base or 0), video.duration / av.time_base
         if held_s < stated_s - 1.5 * stated_s / max(count, 1):
-            raise EOFError(f"it holds {held_s:.2f} of its {stated_s:.2f} seconds")
+            raise DamagedError(f"it holds {held_s:.2f} of its {stated_s:.2f} seconds")
     unique = np.unique(stamps)
     return count, array("q", unique.tobytes() if len(unique) == count else b"")

@@ -9,23 +9,16 @@ from numpy.typing import NDArray
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.files import replacing
 from sonolock.core.frame import Geometry
-from sonolock.sources.formats import open_file
+from sonolock.sources.masks import MaskFile
 from sonolock.sources.reader import silenced
 
 
 def read_mask(path: Path) -> tuple[NDArray[np.bool_], Geometry]:
-    """Return a mask's non-zero voxels [z, y, x], and its grid exactly as the file states it."""
-    if not path.is_file():
-        raise InvalidInputError(f"the mask {path} does not exist")
-    reader = open_file(path)
-    if reader.count != 1 or len(reader.size_px) != 3:
+    """Return a lone mask's voxels [z, y, x], and its grid exactly as the file states it."""
+    file = MaskFile(path)
+    if file.count != 1:
         raise InvalidInputError(f"the mask {path} is not a single volume")
-    (samples,) = reader.read(0)
-    if not np.isfinite(samples).all():
-        raise InvalidInputError(f"the mask {path} holds NaN or infinite values")
-    placed = reader.placement(())
-    geometry = Geometry(reader.size_px, placed.spacing_mm, placed.origin_mm, placed.direction)
-    return samples != 0, geometry
+    return next(file.masks()), file.geometry
 
 
 def write_mask(path: Path, voxels: NDArray[np.bool_], geometry: Geometry) -> None:

@@ -1,0 +1,119 @@
+"""Reading a target from a mask file: a binary mask, a label map or a 3D Slicer segmentation."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count, takewhile
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sonolock.core.errors import InvalidInputError
+from sonolock.core.frame import Geometry
+from sonolock.sources.formats import open_file
+from sonolock.sources.rasters import RasterReader
+from sonolock.sources.reader import Samples, UnknownSpacingError, reading
+
+EVERY_SEGMENT = "all"
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class _Segment:
+    name: str
+    label: float | None  # None where every non-zero voxel of the layer belongs to it
+    layer: int = 0  # segments that overlap are stored in separate volumes
+
+
+class MaskFile:
+    """The masks of one target, a volume or a sequence of them.
+
+    `segments` are the names or label values that make up the target. A file that holds several
+    structures is refused without them, since their union is seldom what was meant.
+    """
+
+    def __init__(self, path: Path, segments: Sequence[str] = ()) -> None:
+        if not path.is_file():
+            raise InvalidInputError(f"the mask {path} does not exist")
+        self.path, self._wanted = path, segments
+        self._reader = reader = open_file(path)
+        if len(reader.size_px) != 3:
+            raise InvalidInputError(f"the mask {path} is not a single volume, nor a series of them")
+        with reading(path):
+            self._named = _segments(reader.header.fields if type(reader) is RasterReader else {})
+        self._is_layered = any(segment.layer for segment in self._named)
+        self.count = 1 if self._is_layered else reader.count
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        """The grid exactly as the file states it."""
+        try:
+            placed = self._reader.placement(())
+        except UnknownSpacingError as error:
+            raise InvalidInputError(f"the spacing of {self.path} is unknown: {error}") from None
+        return Geometry(self._reader.size_px, placed.spacing_mm, placed.origin_mm, placed.direction)
+
+    def masks(self) -> Iterator[NDArray[np.bool_]]:
+        """Yield the target's voxels [z, y, x] in each volume."""
+        chosen = self._choose(self._named or self._labels_present())
+        if self._is_layered:
+            parts = (_select(layer, chosen, n) for n, layer in enumerate(self._volumes()))
+            yield np.logical_or.reduce(list(parts))
+        else:
+            yield from (_select(volume, chosen, 0) for volume in self._volumes())
+
+    def _volumes(self) -> Iterator[Samples]:
+        for volume in self._reader.read(0):
+            if not np.isfinite(volume).all():
+                raise InvalidInputError(f"the mask {self.path} holds NaN or infinite values")
+            yield volume
+
+    def _labels_present(self) -> list[_Segment]:
+        labels: set[float] = set()
+        for volume in self._volumes():
+            values = np.unique(volume[volume != 0])
+            if (values % 1).any():  # fractions come from resampling one structure
+                return [_Segment("1", None)]
+            labels.update(values.tolist())
+        return [_Segment(f"{label:.0f}", label) for label in sorted(labels)]
+
+    def _choose(self, segments: list[_Segment]) -> list[_Segment]:
+        listed = ", ".join(repr(segment.name) for segment in segments[:_MOST_LISTED])
+        listed += ", ..." * (len(segments) > _MOST_LISTED)
+        if len(segments) > 1 and not self._wanted:
+            raise InvalidInputError(
+                f"the mask {self.path} holds {len(segments)} segments: {listed}; choose the target "
+                f"with --segment NAME, or join them with --segment {EVERY_SEGMENT}"
+            )
+        chosen: list[_Segment] = []
+        for wanted in self._wanted:
+            found = [s for s in segments if s.name.casefold() == wanted.strip().casefold()]
+            found = found or [s for s in segments if s.label and f"{s.label:.0f}" == wanted]
+            if len(found) > 1:
+                raise InvalidInputError(f"{self.path} has two segments {wanted!r}; rename one")
+            if segments and not found and wanted != EVERY_SEGMENT:
+                raise InvalidInputError(f"{self.path} has no segment {wanted!r}, only {listed}")
+            chosen += found or segments
+        return chosen or segments
+
+
+def _segments(fields: Mapping[str, str]) -> list[_Segment]:
+    """Return the segments that a .seg.nrrd header lists."""
+
+    def segment(n: int) -> _Segment:
+        name = fields.get(f"Segment{n}_Name") or fields[f"Segment{n}_ID"]
+        if f"Segment{n}_LabelValue" not in fields:  # older files give each segment its own layer
+            return _Segment(name, None, n)
+        label, layer = fields[f"Segment{n}_LabelValue"], fields.get(f"Segment{n}_Layer", 0)
+        return _Segment(name, float(label), int(layer))
+
+    def is_listed(n: int) -> bool:
+        return bool(fields.get(f"Segment{n}_Name") or fields.get(f"Segment{n}_ID"))
+
+    return list(map(segment, takewhile(is_listed, count())))
+
+
+def _select(volume: Samples, segments: list[_Segment], layer: int) -> NDArray[np.bool_]:
+    labels = [segment.label for segment in segments if segment.layer == layer]
+    return np.asarray(volume != 0) if None in labels else np.isin(volume, np.array(labels, float))
