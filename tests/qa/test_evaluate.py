@@ -91,6 +91,11 @@ def test_a_first_label_alone_gives_positions_and_no_figures(sequence, tmp_path, 
         "  7.0000000e+00   1.1000000e+01   2.1250000e+01\r\n  1.0e+00  1.05e+01  2.0e+01\r\n",
         "\ufeffLandmark 1\n\nFrame;X (px);Y (px)\n1;10,5;20\n\n7;11;21,25\n",
         "y,x,frame,note\n20,10.5,1,first\n21.25,11,7,\n21.25,11,7,again\n",
+        "Landmark 1 labels\n1 10.5 20\n7 11 21.25\n",
+        "frame,row,col\n1,20,10.5\n7,21.25,11\n",
+        "Bild;Row (pixels);Column (pixels)\n1;20;10,5\n3;NaN;NaN\n4;;\n7;21,25;11\n",
+        "# frame centreY centreX\n1 20 10.5\n7 21.25 11\n",
+        "frame\taxial\tlateral\n1\t20\t10.5\n7\t21.25\t11\n",
     ],
 )
 def test_annotations_as_people_save_them(sequence, text):
@@ -105,6 +110,11 @@ def test_annotations_as_people_save_them(sequence, text):
         ("1 10 20\n1 11 20\n", "earlier row"),
         ("1 10 300\n", "outside the 256x224"),
         ("1 10 20 30\n", "4 columns"),
+        ("1 10 20\n2 NaN 20\n", "line 2: one coordinate is missing"),
+        ("frame,i,j\n1,10,20\n", "name them frame x y"),
+        ("time (s),x,y\n1,10,20\n", "name them frame x y"),
+        ("frame,x,y,z\n1,10,20,1\n2,10,20,2\n", "along z"),
+        ("Vessel positions in mm\n1 10 20\n", "in mm, not px"),
         ("frame,x_mm,y_mm\n1,10,20\n", "in mm, not px"),
     ],
 )

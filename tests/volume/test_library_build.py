@@ -133,7 +133,7 @@ def test_a_mask_on_another_grid(shots, tmp_path, changes, message):
         ("Data --masks Masks", "holds no masks"),
         ("Data --masks Masks --frame 1", "goes with one mask file"),
         ("Data --masks absent", "does not exist"),
-        ("Data --masks Data", "mask of 001.mha reaches 6\\d mm from its centre"),
+        ("Data --masks Data --segment all", "mask of 001.mha reaches 6\\d mm from its centre"),
         ("Data", "give either --masks"),
         ("Data --point 1,2,3", "give either --masks"),
         ("Data --point 1,2 --radius 5", "--point takes finite numbers as X,Y,Z"),
@@ -211,3 +211,22 @@ def test_the_example_in_the_docs(capsys):
     page = (Path(__file__).parents[2] / "docs/volumes.md").read_text(encoding="utf-8")
     exec(page.split("```python")[1].split("```")[0], {})
     assert capsys.readouterr().out.count("tracking") == 4
+
+
+def test_a_4d_mask_file_with_a_volume_left_uncontoured(shots, treatment):
+    volumes = [SimpleITK.ReadImage(f"Data/00{n}.mha") for n in range(1, 5)]
+    masks = []
+    for n, shot in enumerate(shots):
+        labels = shot.mask.to_full(shot.frame.geometry.shape) * np.uint8(n != 1)
+        labels[:9, :9, :9] = 2
+        masks.append(SimpleITK.GetImageFromArray(labels))
+        masks[-1].CopyInformation(volumes[0])
+    SimpleITK.WriteImage(SimpleITK.JoinSeries(volumes), "all.nrrd")
+    SimpleITK.WriteImage(SimpleITK.JoinSeries(masks), "masks.nii.gz")
+    SimpleITK.WriteImage(SimpleITK.JoinSeries(masks[:3]), "three.nii.gz")
+    with pytest.raises(InvalidInputError, match=r"3 masks and all\.nrrd 4 volumes"):
+        run("all.nrrd --masks three.nii.gz --segment 1")
+    with pytest.raises(InvalidInputError, match=r"'1', '2'.*--segment"):
+        run("all.nrrd --masks masks.nii.gz")
+    assert "3 contoured, 1 more tracked" in run("all.nrrd --masks masks.nii.gz --segment 1").stdout
+    assert error_mm(Library.load("target.lib"), placed(treatment[5])) < 0.3

@@ -41,13 +41,15 @@ def command(
     radius: Annotated[
         float, typer.Option(metavar="MM", help="Volumes: the target round an annotated point.")
     ] = 8.0,
+    segment: options.SegmentOption = None,
     preset: options.PresetOption = None,
     weights: options.WeightsOption = None,
     runtime: options.RuntimeOption = None,
     device: options.DeviceOption = None,
 ) -> None:
     """Track each annotated landmark from its first label, and score it on the later ones."""
-    sequences = find_sequences(folder, spacing_table, Facts(options.parse_spacing(spacing), fps))
+    flags = Facts(options.parse_spacing(spacing), fps)
+    sequences = find_sequences(folder, spacing_table, flags, tuple(segment or ()))
     ndim, *others = {len(sequence.source.info.size_px) for sequence in sequences}
     if others:
         raise InvalidInputError(

@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sonolock.cli.progress import with_progress
-from sonolock.cli.tracking_options import SpacingOption, check_outputs, parse_numbers, parse_spacing
+from sonolock.cli.tracking_options import (
+    SegmentOption,
+    SpacingOption,
+    check_outputs,
+    parse_numbers,
+    parse_spacing,
+)
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.files import replacing
 from sonolock.core.frame import Frame, Pixels
@@ -35,8 +41,11 @@ def build(
     out: Annotated[Path, typer.Option(help="The library to write.")],
     masks: Annotated[
         Path | None,
-        typer.Option(help="A folder of masks named as their volumes (some will do), or one mask."),
+        typer.Option(
+            help="A folder of masks named as their volumes, one mask, or a 4D file of masks."
+        ),
     ] = None,
+    segment: SegmentOption = None,
     point: Annotated[
         str | None,
         typer.Option(metavar="X,Y,Z", help="Instead: the target's centre, in the file's mm."),
@@ -55,14 +64,16 @@ def build(
     preset_named(preset)
     if (masks is None) == (point is None) or (point is None) != (radius is None):
         raise InvalidInputError("give either --masks, or --point X,Y,Z with --radius MM")
+    if segment and not masks:
+        raise InvalidInputError("--segment chooses among the structures in --masks")
     centre_mm = () if point is None else parse_numbers(point, "--point", "X,Y,Z", (3,))
     spacing_mm = parse_spacing(spacing)
     source = open_source(path, spacing_mm, fps)
     if len(source.info.size_px) != 3:
         raise InvalidInputError(f"{path} holds 2D images, and a library is built from volumes")
-    files = find_masks(masks, source, frame) if masks else {}
+    files = find_masks(masks, source, frame, segment or ()) if masks else {}
     numbers = list(files) or [frame or 0]
-    check_outputs([out], source, *files.values())
+    check_outputs([out], source, *(mask.path for mask in files.values()))
 
     # Imported late: the kernels and scikit-learn take seconds, which a typing error need not.
     from sonolock.volume.build import build_library

@@ -26,6 +26,12 @@ SpacingOption = Annotated[
 FpsOption = Annotated[
     float | None, typer.Option(metavar="HZ", help="Frames a second; overrides the file's.")
 ]
+SegmentOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME", help="The target's name or label value in the masks, or all. Repeatable."
+    ),
+]
 PresetOption = Annotated[str | None, _tracker("fast|paper", "The settings; fast by default.")]
 WeightsOption = Annotated[Path | None, _tracker("FILE", "Weights from `sonolock train`.")]
 RuntimeOption = Annotated[str | None, _tracker("onnx|torch", "onnx by default.")]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +14,7 @@ from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Floats, Frame, Vector
 from sonolock.core.observation import Mask, Observation, State
 from sonolock.core.state import TARGET_NAME
+from sonolock.offline.contours import Contour, read_on_grid
 from sonolock.offline.runs import LocalRun, settings_for
 from sonolock.qa.sequences import Sequence, Truth
 
@@ -117,8 +117,7 @@ def _learn(sequence: Sequence, truth: Truth, preset: str, radius_mm: float) -> L
     return build_library([Example(frame, mask, truth.name)], preset)[0]
 
 
-def _read_mask(sequence: Sequence, path: Path) -> Mask:
-    from sonolock.offline.contours import read_on_grid
+def _read_mask(sequence: Sequence, path: Contour) -> Mask:
     from sonolock.volume.estimate import tight_mask
 
     mask = tight_mask(read_on_grid(path, sequence.source.geometry, sequence.spacing_given))

@@ -1,5 +1,6 @@
 """Finding annotated sequences in CLUST's layout, and reading their truth."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,13 +11,20 @@ from natsort import natsorted
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Vector
+from sonolock.offline.contours import Contour, find_masks
 from sonolock.qa.spacing import Facts, name_key, read_facts
 from sonolock.sources import Source, open_source
-from sonolock.sources.tables import read_table
+from sonolock.sources.tables import Table, read_table
 
 DEPTH = 3  # of the folders that are searched
 TABLE_NAME = "spacing.csv"
 _ANNOTATIONS, _MASKS = ("annotation", "annotations"), ("masks",)
+_FRAME_NAMES = ("frame", "frame number", "frame no", "frame index", "frame id", "volume", "index")
+_AXIS_NAMES = {
+    "x": ("x", "col", "column", "cols", "c", "u", "lateral", "horizontal", "cx"),
+    "y": ("y", "row", "line", "rows", "r", "v", "axial", "vertical", "cy"),
+    "z": ("z", "slice", "plane", "elevation", "cz"),
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,7 @@ class Truth:
 
     name: str
     points_px: Mapping[int, Vector] = field(default_factory=dict)
-    masks: Mapping[int, Path] = field(default_factory=dict)
+    masks: Mapping[int, Contour] = field(default_factory=dict)
 
     @property
     def first(self) -> int:
@@ -44,7 +52,9 @@ class Sequence:
     spacing_given: bool
 
 
-def find_sequences(root: Path, table: Path | None, flags: Facts) -> list[Sequence]:
+def find_sequences(
+    root: Path, table: Path | None, flags: Facts, segments: tuple[str, ...] = ()
+) -> list[Sequence]:
     """Open every sequence in or below a folder, so that bad input shows before any tracking."""
     if not root.is_dir():
         raise InvalidInputError(f"{root} is not a folder")
@@ -61,7 +71,7 @@ def find_sequences(root: Path, table: Path | None, flags: Facts) -> list[Sequenc
     for folder in folders:
         name = folder.name if unique else "-".join(folder.relative_to(root).parts)
         facts = rows.get(name_key(name)) or _own_facts(folder)
-        sequences.append(_open(folder, name, facts, flags, table))
+        sequences.append(_open(folder, name, facts, flags, table, segments))
     return sequences
 
 
@@ -86,12 +96,20 @@ def _own_facts(folder: Path) -> Facts:
     return next(iter(rows.values())) if len(rows) == 1 else rows.get(name_key(folder.name), Facts())
 
 
-def _open(folder: Path, name: str, facts: Facts, flags: Facts, table: Path | None) -> Sequence:
+def _open(
+    folder: Path,
+    name: str,
+    facts: Facts,
+    flags: Facts,
+    table: Path | None,
+    segments: tuple[str, ...],
+) -> Sequence:
     data = [p for p in sorted(folder.iterdir()) if p.name.lower().partition(".")[0] == "data"]
     path = data[0] if data else folder
     spacing_mm = flags.spacing_mm or facts.spacing_mm
     fps = facts.fps if flags.fps is None else flags.fps
-    source = open_source(path, spacing_mm, fps)
+    # A single volume is no sequence, unless its slices are the frames of a 2D cine.
+    source = open_source(path, spacing_mm, fps, prefer_2d=not _child(folder, _MASKS))
     numbers = _frame_numbers(source)
     truths = [
         Truth(file.stem, _read_points(file, numbers, source.info.size_px))
@@ -109,9 +127,7 @@ def _open(folder: Path, name: str, facts: Facts, flags: Facts, table: Path | Non
             where = f"it is not in {table}; add it, or give" if table else "give --spacing-table or"
             raise InvalidInputError(f"the {what} of the sequence {name} is unknown: {where} {flag}")
     if (masks := _child(folder, _MASKS)) and len(source.info.size_px) == 3:
-        from sonolock.offline.contours import find_masks
-
-        truths.append(Truth(f"{name}_mask", masks=find_masks(masks, source, None)))
+        truths.append(Truth(f"{name}_mask", masks=find_masks(masks, source, None, segments)))
     if not truths:
         raise InvalidInputError(f"{folder} has no annotation files (.txt, .csv or .tsv)")
     prefix = re.match(r"[^\W\d_]+(?:\d(?=[-_]\d))?", name)  # ETH-01-1, MED1-02
@@ -138,21 +154,19 @@ def _frame_numbers(source: Source) -> list[int]:
 
 
 def _read_points(path: Path, numbers: list[int], size_px: tuple[int, ...]) -> dict[int, Vector]:
-    table, axes = read_table(path), "xyz"[: len(size_px)]
-    named = [table.find("frame", "frame number", "frame no", "volume", "index")]
-    named += [table.find(axis) for axis in axes]
-    columns = [column for column in named if column is not None]
-    if len(columns) < len(named):
-        if table.width != len(named) or any(c not in (n, None) for n, c in enumerate(named)):
-            raise InvalidInputError(
-                f"{path} has {table.width} columns; it needs, or must name, frame {' '.join(axes)}"
-            )
-        columns = list(range(table.width))
+    table = read_table(path)
+    columns = _label_columns(table, "xyz"[: len(size_px)])
     index_of = {float(number): index for index, number in enumerate(numbers)}
-    positions_px = np.transpose([table.numbers(column, "px") for column in columns[1:]]).tolist()
+    positions_px = np.transpose(
+        [table.numbers(column, "px", allow_missing=True) for column in columns[1:]]
+    ).tolist()
     points_px: dict[int, Vector] = {}
     for row, number in enumerate(table.numbers(columns[0]).tolist()):
         point_px = tuple(positions_px[row])
+        if all(map(math.isnan, point_px)):  # a frame without a label
+            continue
+        if any(map(math.isnan, point_px)):
+            raise table.error(row, "one coordinate is missing; give all, or remove the row")
         if number not in index_of:
             raise table.error(
                 row, f"there is no frame {number:g}; they count from {numbers[0]} to {numbers[-1]}"
@@ -162,4 +176,34 @@ def _read_points(path: Path, numbers: list[int], size_px: tuple[int, ...]) -> di
             raise table.error(row, f"the point {point_px} is outside the {size} image")
         if points_px.setdefault(index_of[number], point_px) != point_px:
             raise table.error(row, f"frame {number:g} has an earlier row with another point")
+    if not points_px:
+        raise InvalidInputError(f"{path} labels no frame")
     return dict(sorted(points_px.items()))
+
+
+def _label_columns(table: Table, axes: str) -> list[int]:
+    """Return the columns of the frame and of each axis. Only without a header does order count."""
+    needed = f"frame {' '.join(axes)}"
+    if not table.header:
+        if table.width != 1 + len(axes):
+            raise InvalidInputError(
+                f"{table.path} has {table.width} columns; it needs, or must name, {needed}"
+            )
+        return list(range(table.width))
+    found = {axis: table.find(*names) for axis, names in _AXIS_NAMES.items()}
+    for axis, names in _AXIS_NAMES.items():
+        if found[axis] is None:
+            found[axis] = table.find_word(*names[:3])
+    frame = table.find(*_FRAME_NAMES)
+    others = [column for column in range(table.width) if column not in found.values()]
+    if frame is None and len(others) == 1 and table.unit(others[0]) is None:
+        frame = others[0]
+    columns = [column for column in (frame, *map(found.get, axes)) if column is not None]
+    if len(set(columns)) <= len(axes):
+        raise InvalidInputError(
+            f"{table.path} has the columns {', '.join(table.header)[:200]}; name them {needed}, "
+            "where x is the image's column and y its row, or remove that line if it is a title"
+        )
+    if "z" not in axes and found["z"] is not None and len(set(table.texts(found["z"]))) > 1:
+        raise InvalidInputError(f"{table.path} has positions along z, but its images are 2D")
+    return columns
