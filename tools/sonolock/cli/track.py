@@ -64,7 +64,8 @@ def command(
 ) -> None:
     """Track landmarks or a 3D target through a file or folder. With neither, suggest landmarks."""
     points_px = options.parse_landmarks(landmark or [])
-    source = open_source(path, options.parse_spacing(spacing), fps, list(points_px.values()))
+    spacing_mm, prefer_2d = options.parse_spacing(spacing), bool(fps and not library)
+    source = open_source(path, spacing_mm, fps, list(points_px.values()), prefer_2d)
     settings = settings_for(source, horizon_ms)
     _check_input(source, start, bool(points_px), library, masks_out)
     outputs = [file for file in (out, plot, video, masks_out) if file]
@@ -122,6 +123,11 @@ def _check_input(
     if len(source.info.size_px) == 3 and not library:
         raise InvalidInputError(
             f"{source.path} holds volumes: give --library, from `sonolock library build`"
+            + (
+                "; if its slices are 2D frames, give --spacing X,Y"
+                if source.info.frames == 1
+                else ""
+            )
         )
     if len(source.info.size_px) == 2 and masks_out:
         raise InvalidInputError(f"--masks-out is for volumes, and {source.path} holds 2D frames")
