@@ -120,6 +120,17 @@ def test_philips_cartesian_volumes(tmp_path, packing):
     assert np.array_equal(pixels_of(source, 1), pictures(12).reshape(3, 4, 48, 64)[1:])
 
 
+def test_big_endian_words_of_8_bit_frames_of_odd_size(tmp_path):
+    frames = pictures(3, (5, 7))
+    dataset = pydicom.dcmread(path := write_dicom(tmp_path / "a.dcm", frames))
+    swapped = pydicom.Dataset({element.tag: element for element in dataset})
+    swapped.file_meta, swapped.preamble = dataset.file_meta, dataset.preamble
+    swapped.file_meta.TransferSyntaxUID = uid.ExplicitVRBigEndian
+    swapped.add_new("PixelData", "OW", np.frombuffer(dataset.PixelData, "u2").byteswap().tobytes())
+    pydicom.dcmwrite(path, swapped, implicit_vr=False, little_endian=False, force_encoding=True)
+    assert np.array_equal(pixels_of(open_source(path)), frames)
+
+
 def test_a_file_without_a_preamble(tmp_path):
     dataset = pydicom.Dataset()
     dataset.update(pydicom.dcmread(write_dicom(tmp_path / "a.dcm", pictures())))

@@ -42,6 +42,10 @@ def test_a_segment_is_chosen_by_name(tmp_path, layout):
     assert np.array_equal(target(path, "all"), TARGET | VESSEL)
 
 
+def test_a_mask_that_states_no_spacing_has_the_placeholder(tmp_path):
+    assert MaskFile(write_nrrd(tmp_path / "a.nrrd", TARGET)).geometry.spacing_mm == (1, 1, 1)
+
+
 def test_a_label_map_is_chosen_from_by_value(tmp_path):
     path = write_nrrd(tmp_path / "a.nrrd", 7 * LABELS)
     with pytest.raises(InvalidInputError, match="'7', '14'"):

@@ -32,7 +32,8 @@ class ArrayReader(Reader):
 
     def read(self, start: int) -> Iterator[Samples]:
         with reading(self.path):
-            # Pages read through the map would stay resident, so it serves Fortran order only.
+            # What is read through the memory map stays in memory, so the map is used only for
+            # Fortran order, in which a frame's samples are not contiguous.
             if self._array.flags.c_contiguous:
                 frames = self._payload.arrays(self._array.shape[1:], self.count, start)
             else:

@@ -16,6 +16,7 @@ from sonolock.sources.payload import inflated
 from sonolock.sources.reader import DamagedError
 
 _PIXEL_TAGS = (0x7FE00008, 0x7FE00009, 0x7FE00010)  # float, double and integer samples
+_EXPLICIT_TYPES = (b"OB\0\0", b"OW\0\0", b"OF\0\0", b"OD\0\0", b"UN\0\0")
 _BARE_DEFLATE = -15  # zlib's name for a stream with neither header nor checksum
 
 
@@ -45,15 +46,17 @@ class DicomFile:
             self.syntax: uid.UID = stated or _syntax_found(header)
             if not self.syntax.is_transfer_syntax:
                 raise self.unsupported()
-            element = file.read(8 if self.syntax.is_implicit_VR else 12)
+            # Some files are implicit whatever their syntax says, so the element itself decides.
+            element = file.read(8)
+            self.pixel_vr = element[4:6].decode() if element[4:] in _EXPLICIT_TYPES else None
+            element += file.read(4 if self.pixel_vr else 0)
             self._pixels_at = file.tell()
         if len(element) < 8 or not header.get("Rows"):
             kind = header.get("SOPClassUID") or meta.get("MediaStorageSOPClassUID")
-            raise self._without_pixels(kind, has_preamble)
+            raise self._without_pixels(uid.UID(kind or ""), has_preamble)
         order = "<" if self.syntax.is_little_endian else ">"
         group, number = struct.unpack_from(f"{order}HH", element)
         self.pixel_keyword = keyword_for_tag(group << 16 | number)
-        self.pixel_vr = None if self.syntax.is_implicit_VR else element[4:6].decode()
         (self.pixel_bytes,) = struct.unpack(f"{order}L", element[-4:])
         held = path.stat().st_size - self._pixels_at
         if not (self._is_deflated or self.syntax.is_encapsulated) and held < self.pixel_bytes:
@@ -79,10 +82,11 @@ class DicomFile:
                 file.seek(self._body_at)
             yield cast(BinaryIO, inflated(file, _BARE_DEFLATE)) if self._is_deflated else file
 
-    def _without_pixels(self, kind: uid.UID | None, has_preamble: bool) -> Exception:
-        if kind is None:
-            cut = DamagedError("its header is incomplete")
-            return cut if has_preamble else ValueError("it is not a DICOM file")
+    def _without_pixels(self, kind: uid.UID, has_preamble: bool) -> Exception:
+        if not kind:
+            if has_preamble and not self.header:
+                return DamagedError("its header is incomplete")
+            return ValueError("it holds no DICOM image")
         if kind.is_private or (kind.type == "SOP Class" and "Image" not in kind.name):
             name = "private object" if kind.is_private else kind.name.removesuffix(" Storage")
             advice = "; export its contours as a NRRD or NIfTI mask" * ("Structure Set" in name)

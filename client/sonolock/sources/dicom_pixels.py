@@ -32,7 +32,10 @@ class DicomPixels:
         self._file, self._count = file, count
         self._options = as_pixel_options(file.header, transfer_syntax_uid=file.syntax)
         self._options.update(raw=True, number_of_frames=1, extended_offsets=None)
-        self._options.update(pixel_keyword=file.pixel_keyword, pixel_vr=file.pixel_vr)
+        self._options.update(pixel_keyword=file.pixel_keyword, pixel_vr="OB")
+        # Big-endian files may store 8-bit samples as 16-bit words, which swaps each pair.
+        is_words = file.pixel_vr == "OW" and self._options["bits_allocated"] == 8
+        self._is_swapped = is_words and not file.syntax.is_little_endian
         if not file.syntax.is_encapsulated:
             self._image_bytes = self._check_length()
         elif file.syntax not in (*_PLUGINS, *_LOSSY_JPEG, *_LOSSLESS_JPEG):
@@ -75,9 +78,17 @@ class DicomPixels:
                     images = generate_frames(file, number_of_frames=self._count)
                     yield from islice(images, start, None)
                 return
-            file.seek(start * self._image_bytes, 1)
-            while len(image := file.read(self._image_bytes)) == self._image_bytes:
-                yield image
+            size, first = self._image_bytes, file.tell()
+            for at in range(start * size, self._count * size, size):
+                # Swapped bytes are read in whole pairs, which an odd-sized image may share.
+                before = at % 2 * self._is_swapped
+                file.seek(first + at - before)
+                data = file.read(size + 2 * self._is_swapped)
+                if self._is_swapped:
+                    data = np.frombuffer(data, np.uint16, len(data) // 2).byteswap().tobytes()
+                if len(data) < before + size:
+                    return
+                yield data[before : before + size]
 
     def _decode(self, image: bytes) -> tuple[Samples, dict[str, Any]]:
         """Return the samples and the decoder's description of them, which overrules the header."""
@@ -89,11 +100,11 @@ class DicomPixels:
         if syntax in _LOSSY_JPEG:
             samples, space = jpeg.decode_baseline(image, options["photometric_interpretation"])
             return samples, options | {"photometric_interpretation": space}
-        # pydicom raises RuntimeError when the codec rejects a frame's bytes.
-        with damage_from(RuntimeError):
-            return get_decoder(syntax).as_array(
-                encapsulate([image]), decoding_plugin=_PLUGINS[syntax], **options
-            )
+        if syntax != uid.RLELossless and b"\xff\xd9" not in image:  # JPEG 2000's last marker
+            raise DamagedError("a frame is incomplete")
+        return get_decoder(syntax).as_array(
+            encapsulate([image]), decoding_plugin=_PLUGINS[syntax], **options
+        )
 
 
 def video_stream(file: DicomFile) -> bytes:

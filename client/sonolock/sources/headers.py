@@ -16,6 +16,7 @@ import numpy as np
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.sources.payload import Compression, Payload
+from sonolock.sources.plus import is_plus_sequence
 from sonolock.sources.reader import DamagedError, Placement, UnknownSpacingError, reading, silenced
 from sonolock.sources.units import size_in
 
@@ -127,9 +128,12 @@ def read_metaimage(path: Path) -> Header:
 
     def placement(axes: int) -> Placement:
         size_mm = millimetres_in(fields.get("DistanceUnits", "").strip("?"))
-        if len(steps) < axes:
+        if axes == 3 and not is_plus_sequence(fields, sizes[-1]):
+            placed = _itk_placement(path, "Meta", axes)
+        elif len(steps) >= axes:
+            placed = Placement(steps[:axes])
+        else:
             raise UnknownSpacingError("its header does not state it")
-        placed = Placement(steps[:2]) if axes == 2 else _itk_placement(path, "Meta", axes)
         return Placement(
             tuple(size_mm * step for step in placed.spacing_mm),
             tuple(size_mm * start for start in placed.origin_mm),
@@ -153,12 +157,11 @@ def read_nifti(path: Path) -> Header:
 
     compression: Compression = "gzip" if path.suffix.lower() == ".gz" else "raw"
     with gzip.open(path) if compression == "gzip" else path.open("rb") as file:
-        block = file.read(nibabel.Nifti2Header.sizeof_hdr)
-    kinds: tuple[Any, ...] = (nibabel.Nifti1Header, nibabel.Nifti2Header)
-    kind = next((kind for kind in kinds if kind.may_contain_header(block)), None)
-    if kind is None:
-        raise ValueError("it has no whole NIfTI header")
-    header = kind(block[: kind.sizeof_hdr], check=False)
+        block = file.read(nibabel.Nifti1Header.sizeof_hdr)
+    kind: Any = nibabel.Nifti1Header
+    if not kind.may_contain_header(block):
+        raise ValueError("it has no whole NIfTI-1 header")
+    header = kind(block, check=False)
     sizes, dtype, channels = header.get_data_shape(), header.get_data_dtype(), 1
     if dtype.names:  # RGB or RGBA
         dtype, channels = dtype[0], len(dtype.names)

@@ -13,7 +13,7 @@ from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Geometry
 from sonolock.sources.formats import open_file
 from sonolock.sources.rasters import RasterReader
-from sonolock.sources.reader import Samples, UnknownSpacingError, reading
+from sonolock.sources.reader import Placement, Samples, UnknownSpacingError, reading
 
 EVERY_SEGMENT = "all"
 _MOST_LISTED = 20
@@ -47,11 +47,11 @@ class MaskFile:
 
     @cached_property
     def geometry(self) -> Geometry:
-        """The grid exactly as the file states it."""
+        """The grid exactly as the file states it, with a spacing of 1 if it states none."""
         try:
             placed = self._reader.placement(())
-        except UnknownSpacingError as error:
-            raise InvalidInputError(f"the spacing of {self.path} is unknown: {error}") from None
+        except UnknownSpacingError:
+            placed = Placement((1.0, 1.0, 1.0))
         return Geometry(self._reader.size_px, placed.spacing_mm, placed.origin_mm, placed.direction)
 
     def masks(self) -> Iterator[NDArray[np.bool_]]:

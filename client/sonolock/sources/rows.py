@@ -38,7 +38,7 @@ def split_table(path: Path, text: str) -> tuple[list[str], list[Row], list[str]]
     numeric = [row.cells for row in rows[-_SAMPLE_ROWS:] if _has_number(row)]
     if not numeric:
         raise InvalidInputError(f"{path} holds no rows of numbers")
-    # On a tie the later rows win: titles come first.
+    # The commonest width is the table's. A tie goes to the later rows, since titles come first.
     width = Counter(map(len, reversed(numeric))).most_common(1)[0][0]
     votes = [sum(map(is_number, column)) for column in zip_longest(*numeric, fillvalue="")]
     columns = [n for n, count in enumerate(votes) if 2 * count >= len(numeric)]
@@ -122,7 +122,7 @@ def _is_one_decimal(row: Row) -> bool:
 
 
 def _is_data(row: Row, numeric_columns: Sequence[int]) -> bool:
-    """Whether the table has begun. A damaged first row has, and must not pass for a title."""
+    """Whether a row is data. One with a bad cell still is, or it would be skipped as a title."""
     if row.is_comment:
         return False
     cells = [row.cells[n] for n in numeric_columns if n < len(row.cells)]

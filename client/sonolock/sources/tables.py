@@ -139,7 +139,7 @@ class Table:
         """Return the marks that might separate thousands in this column."""
         in_file = set[str]().union(*self._decimal_marks)
         doubtful = {mark for mark, other in (".,", ",.") if other in in_file}
-        # A comma in every cell is a fixed three decimals; thousands would spare small values.
+        # A comma in every cell marks decimals, since small values have no thousands separator.
         if not all("," in number[0] for number in self._numbers[column] if number):
             doubtful.add(",")
         proven = self._decimal_marks[column]
