@@ -21,7 +21,7 @@ from sonolock.qa.commissioning.protocol import run_protocol
 from sonolock.qa.commissioning.provenance import Provenance
 from sonolock.qa.commissioning.report import Report, limit_text, value_text, write_report
 from sonolock.qa.commissioning.settings import QUICK_TRACE_S, TESTS, Protocol, Tolerances
-from sonolock.qa.commissioning.traces import read_trace
+from sonolock.qa.commissioning.traces import Trace, read_trace
 from sonolock.qa.commissioning.tracked import TrackedMotion, from_recording, from_scan
 from sonolock.server.recording import Recording
 from sonolock.sources import open_source
@@ -119,7 +119,7 @@ def command(
                     "a physical phantom needs both --recording and --motion-log, "
                     "and takes no --quick, --trace or --only"
                 )
-            log, points_px = read_trace(motion_log), options.parse_landmarks(landmark or [])
+            log, points_px = _read_trace(motion_log), options.parse_landmarks(landmark or [])
             if (recording.suffix.lower() == ".mcap") == bool(points_px):
                 raise InvalidInputError("give --landmark for a scanner's file, and none for .mcap")
             if points_px:
@@ -148,7 +148,7 @@ def command(
                 interrupt_s=interrupt_s,
             )
             tests = _parse_tests(only, quick)
-            traces = [from_trace(read_trace(path), protocol) for path in trace or ()]
+            traces = [from_trace(_read_trace(path), protocol) for path in trace or ()]
             form = "partial" if only else "quick" if quick else "full"
             subject, info = server or DEFAULT_ADDRESS, client.info()
             if others := len(client.sessions()):
@@ -208,3 +208,10 @@ def _shown(outcomes: Iterable[Outcome]) -> list[Outcome]:
 
 def _word(passed: bool) -> str:
     return "PASS" if passed else "FAIL"
+
+
+def _read_trace(path: Path) -> Trace:
+    trace = read_trace(path)
+    if trace.unit is None:
+        typer.echo(f"note: {path} states no unit, so its positions are taken as mm", err=True)
+    return trace
