@@ -1,6 +1,8 @@
 """Runs the exported step in ONNX Runtime. One code path serves the CPU and CUDA."""
 
 import os
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,11 @@ class OnnxRuntime:
                 "this ONNX Runtime has no CUDA: replace onnxruntime with onnxruntime-gpu, "
                 "or choose the torch runtime or the CPU"
             )
+        if device == "cuda":
+            # The system's loader does not look in the wheels that hold CUDA and cuDNN. What is
+            # missing gets printed, and must not land among a command's results.
+            with redirect_stdout(sys.stderr):
+                ort.preload_dlls()
         self.device, self._spare_slot, self._sizes = device, capacity, launch_sizes(device)
         rows, side = self._sizes[-1], architecture.patch_px
         self.inputs = Inputs(
