@@ -34,10 +34,8 @@ CMD ["serve"]
 
 FROM base AS gpu
 ARG RUNTIME=onnx
-ARG NVIDIA=/opt/sonolock/lib/python3.11/site-packages/nvidia
 COPY --from=gpu-build /opt/sonolock /opt/sonolock
-ENV LD_LIBRARY_PATH=$NVIDIA/cu13/lib:$NVIDIA/cudnn/lib:/usr/local/nvidia/lib64 \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     SONOLOCK_DEVICE=cuda \
     SONOLOCK_RUNTIME=$RUNTIME
 

@@ -1,6 +1,7 @@
 """Trackers that a user could pick instead: `Peer(frame, point_px)`, then `update(frame)`."""
 
 import importlib.util
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -78,10 +79,19 @@ def _colour(frame):
     return cv2.cvtColor(frame.pixels, cv2.COLOR_GRAY2BGR)
 
 
+def _opencv_peers():
+    if not hasattr(cv2, "TrackerCSRT"):
+        print("CSRT and KCF need OpenCV's contrib build; see CONTRIBUTING.md.", file=sys.stderr)
+        return {}
+    return {
+        "OpenCV CSRT": partial(OpenCvBox, create=cv2.TrackerCSRT.create, side_mm=16),
+        "OpenCV KCF": partial(OpenCvBox, create=cv2.TrackerKCF.create, side_mm=28),
+    }
+
+
 PEERS = {
     "No tracking": Still,
-    "OpenCV CSRT": partial(OpenCvBox, create=cv2.TrackerCSRT.create, side_mm=16),
-    "OpenCV KCF": partial(OpenCvBox, create=cv2.TrackerKCF.create, side_mm=28),
+    **_opencv_peers(),
     "Template matching": Correlation,
     **({"Two-scale matching": Yardstick} if YARDSTICK.exists() else {}),
 }

@@ -1,12 +1,17 @@
 """The wheel holds everything, and works away from the checkout."""
 
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import hatchling.build
+import pytest
+
+from sonolock.core.errors import PreconditionError
+from tests.serving import LocalServer
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("client", "model", "proto", "server", "tools")
@@ -34,3 +39,25 @@ def test_the_wheel_is_whole_and_runs_the_demo_without_torch(tmp_path, monkeypatc
     )
     assert done.returncode == 0, done.stderr
     assert " mm" in done.stdout
+
+
+def test_the_server_starts_beside_the_sdk_only_if_both_have_one_source(tmp_path, monkeypatch):
+    def install(project):
+        monkeypatch.chdir(project)
+        with zipfile.ZipFile(tmp_path / hatchling.build.build_wheel(str(tmp_path))) as wheel:
+            wheel.extractall(tmp_path / "site")
+
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    install(ROOT)
+    install(ROOT / "client")
+    LocalServer().close()
+
+    other = tmp_path / "other"
+    for folder in ("client", "model/sonolock/core", "proto"):
+        shutil.copytree(ROOT / folder, other / folder)
+    shutil.copy(ROOT / "LICENSE", other)
+    with (other / "model/sonolock/core/settings.py").open("a") as file:
+        file.write("SILENT_PERIODS = 300\n")
+    install(other / "client")
+    with pytest.raises(PreconditionError, match="from different sources"):
+        LocalServer()

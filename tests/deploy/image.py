@@ -84,6 +84,26 @@ def copy_context(folder):
             shutil.copy(source, folder)
 
 
+def check_cuda_libraries(image, root):
+    """All but the driver must come from the wheels, even where this machine has its own CUDA."""
+    script = """
+import contextlib
+from sonolock.core.errors import DeviceError
+from sonolock.landmark.engine import Engine, EngineSettings
+with contextlib.suppress(DeviceError):
+    Engine(EngineSettings(device="cuda"))
+print(open("/proc/self/maps").read())
+"""
+    loaded = set(site.run("python", "-c", script, env=image.environment).split())
+    (provider,) = root.rglob("libonnxruntime_providers_cuda.so")
+    needed = re.findall(r"(lib(?!cuda\.)(?:cu|nv)\S+) =>", site.run("ldd", provider))
+    assert needed
+    for name in needed:
+        (place,) = (path for path in loaded if Path(path).name.startswith(name))
+        print(place)
+        assert place.startswith(str(root))
+
+
 def rehearse(root, target, **arguments):
     path = f"{sys.base_prefix}/bin:{os.defpath}"
     copy_context(root / "build")
@@ -98,13 +118,7 @@ def rehearse(root, target, **arguments):
 
     image = Image(target, root, path, **arguments)
     if target == "gpu":
-        (provider,) = root.rglob("libonnxruntime_providers_cuda.so")
-        linked = site.run("ldd", provider, env=image.environment)
-        # All but the driver must come from the wheels, even where this machine has its own CUDA.
-        places = re.findall(r"(lib(?!cuda\.)(?:cu|nv)\S+) => (.+)", linked)
-        print(*places, sep="\n")
-        assert places
-        assert all(place.startswith(str(root)) for _, place in places)
+        check_cuda_libraries(image, root)
         if not shutil.which("nvidia-smi"):
             print("No GPU here: starting on the CPU.")
             image.environment["SONOLOCK_DEVICE"] = "cpu"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
+from sonolock.server.installation import check_installation
 from sonolock.server.settings import ServerSettings, load_settings
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ def command(
     **flags: object,
 ) -> None:
     """Run the tracking service. Each flag is also a variable: --port is SONOLOCK_PORT."""
+    check_installation()
     settings = load_settings(config, **flags)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its lines are not JSON
     from sonolock.server.main import run
