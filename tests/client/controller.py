@@ -1,15 +1,15 @@
 """Control software in small: `python controller.py HOST:PORT FRAMES.npy X_PX Y_PX`.
 
-It needs nothing but the SDK, and uses every kind of call. It prints the last position as JSON.
+It needs nothing but the SDK, whose blocking form also runs its asyncio form.
+It prints the last position as JSON.
 """
 
-import asyncio
 import json
 import sys
 
 import numpy as np
 
-from sonolock.client import AsyncClient, Client, HoldReason, NotFoundError, Window
+from sonolock.client import Client, HoldReason, NotFoundError, Window
 
 address, frames, point_px = sys.argv[1], np.load(sys.argv[2]), tuple(map(float, sys.argv[3:]))
 patient = {"frame_period_s": 4, "max_age_s": 10, "dwell_s": 0, "frozen_after_s": 10}
@@ -30,12 +30,7 @@ with Client(address, timeout_s=60) as client:
         sys.exit("a closed session was found")
     except NotFoundError:
         pass
+    with client.restore(snapshot) as session:
+        seen = session.track(frames[-1])["vessel"]
 
-
-async def carry_on():
-    async with AsyncClient(address, timeout_s=60) as client, client.restore(snapshot) as session:
-        return (await session.track(frames[-1]))["vessel"]
-
-
-seen = asyncio.run(carry_on())
 print(json.dumps({"state": f"{seen.state}", "position_px": seen.position_px}))

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from sonolock.client import Client, HoldReason, State, Window
-from sonolock.igtl.files import read_reference
+from sonolock.igtl.references import read_reference
 from sonolock.server.recording import Recording
 from tests.serving import ThreadServer
 
