@@ -1,7 +1,6 @@
 """Peers and ablations: `python -m benchmarks.accuracy [--unannotated FILE] [FOLDER ...]`."""
 
 import argparse
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,11 +9,12 @@ import numpy as np
 
 from benchmarks.cases import folder_cases, phantom_cases, score
 from benchmarks.peers import PEERS
+from benchmarks.report import named
 from sonolock.core.observation import State
 from sonolock.landmark.engine import Engine
 from sonolock.landmark.presets import FAST, PAPER
-from sonolock.landmark.tracker import LandmarkTracker
 from sonolock.landmark.weights import load_weights
+from sonolock.local import Session
 
 SHORT_LANDMARK_FRAMES = 2000  # what the slow trackers are given of each set
 
@@ -25,11 +25,10 @@ def follow_peer(make, case):
 
 
 def follow_ours(engine, case):
-    with closing(LandmarkTracker(engine)) as tracker:
-        for number, point_px in enumerate(case.truth_px[0].tolist()):
-            engine.run(tracker.seed(str(number), case.frames[0], point_px))
+    with Session(engine=engine) as session:
+        session.init_landmarks(case.frames[0], named(case.truth_px[0]))
         for frame in case.frames[1:]:
-            seen = engine.run(tracker.track(frame)).values()
+            seen = session.track(frame).landmarks.values()
             yield [(one.position_px, one.state is State.TRACKING) for one in seen]
 
 

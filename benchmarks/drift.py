@@ -3,10 +3,9 @@
 import numpy as np
 import psutil
 
-from benchmarks.report import Row, show
+from benchmarks.report import Row, named, show
 from sonolock.core.observation import State
-from sonolock.landmark.engine import Engine
-from sonolock.landmark.tracker import LandmarkTracker
+from sonolock.local import Session
 from sonolock.phantom.liver import Phantom, PhantomSettings
 
 MINUTES, FPS = 20, 20
@@ -23,14 +22,13 @@ def measure():
         coughs_s=tuple(range(20, 60 * MINUTES, 60)),
         lifts_s=tuple((start_s, start_s + 2) for start_s in range(40, 60 * MINUTES, 60)),
     )
-    phantom, engine, rows = Phantom(scene), Engine(), []
-    first, tracker = phantom.at(0), LandmarkTracker(engine)
-    for number, point_px in enumerate(first.truth_px.tolist()):
-        engine.run(tracker.seed(str(number), first.frame, point_px))
+    phantom, session, rows = Phantom(scene), Session(), []
+    first = phantom.at(0)
+    session.init_landmarks(first.frame, named(first.truth_px))
     for minute in range(MINUTES):
         errors_mm, visible = [], 0
         for shot in map(phantom.at, 60 * minute + np.arange(1, 60 * FPS + 1) / FPS):
-            seen = engine.run(tracker.track(shot.frame)).values()
+            seen = session.track(shot.frame).landmarks.values()
             visible += (~shot.hidden).sum()
             for one, truth_px in zip(seen, shot.truth_px, strict=True):
                 if one.state is State.TRACKING:

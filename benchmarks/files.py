@@ -21,8 +21,7 @@ from pydicom.pixels import iter_pixels
 
 from benchmarks.report import Row, show
 from sonolock.core.frame import Frame
-from sonolock.landmark.engine import Engine, EngineSettings
-from sonolock.landmark.tracker import LandmarkTracker
+from sonolock.local import Session
 from sonolock.phantom.liver import Phantom, PhantomSettings
 
 FPS, LOOP_FRAMES, SHORT_LOOPS, LONG_LOOPS, ROUNDS = 25, 100, 5, 50, 3
@@ -87,13 +86,12 @@ def _run(path, point_px, geometry):
 
 def _floor(images, point_px, geometry):
     """Return the milliseconds per frame of decoding, and of tracking."""
-    engine = Engine(EngineSettings())
-    tracker = LandmarkTracker(engine)
-    engine.run(tracker.seed("a", Frame(next(images), geometry, 0.0), point_px))
+    session = Session()
+    session.init_landmarks(Frame(next(images), geometry, 0.0), {"a": point_px})
     start_s, tracking_s = time.process_time(), 0.0
     for count, image in enumerate(images, 1):
         decoded_s = time.process_time()
-        engine.run(tracker.track(Frame(image, geometry, count / FPS)))
+        session.track(Frame(image, geometry, count / FPS))
         tracking_s += time.process_time() - decoded_s
     return 1e3 * (time.process_time() - start_s - tracking_s) / count, 1e3 * tracking_s / count
 

@@ -7,8 +7,9 @@ from statistics import median
 
 from benchmarks.report import Row, show
 from sonolock.core.errors import DeviceError
+from sonolock.core.tracker import Request
 from sonolock.landmark.engine import Engine, EngineSettings
-from sonolock.landmark.tracker import LandmarkTracker
+from sonolock.landmark.tracker import LandmarkTracker, update_many
 from sonolock.phantom.liver import Phantom, PhantomSettings
 
 SCENE = PhantomSettings(seed=78, spacing_mm=0.4, fps=30, landmarks=5)
@@ -19,11 +20,11 @@ def frame_ms(engine, shots, sessions):
     """Return the median time in which all sessions get their five landmarks."""
     trackers, times_ms = [LandmarkTracker(engine) for _ in range(sessions)], []
     for tracker in trackers:
-        for number, point_px in enumerate(shots[0].truth_px.tolist()):
-            engine.run(tracker.seed(str(number), shots[0].frame, point_px))
+        for point_px in shots[0].truth_px.tolist():
+            tracker.add(shots[0].frame, point_px)
     for shot in shots[1:]:
         began_s = time.perf_counter()
-        engine.run_all([tracker.track(shot.frame) for tracker in trackers])
+        update_many([(tracker, Request(shot.frame)) for tracker in trackers])
         times_ms.append(1e3 * (time.perf_counter() - began_s))
     for tracker in trackers:
         tracker.close()

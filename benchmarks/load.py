@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 
-from sonolock.client import Reference, Window
+from sonolock.client import Geometry, Reference, Window
 from sonolock.phantom.liver import Phantom, PhantomSettings
 
 SPACING_MM = PhantomSettings().spacing_mm
@@ -26,7 +26,8 @@ def points(count):
 
 
 def reference(count):
-    return Reference({n: tuple(np.multiply(px, SPACING_MM)) for n, px in points(count).items()})
+    positions_mm = {n: tuple(np.multiply(px, SPACING_MM)) for n, px in points(count).items()}
+    return Reference(positions_mm, geometry=Geometry((640, 480), (SPACING_MM,) * 2))
 
 
 def gating(hz):

@@ -18,3 +18,8 @@ def show(rows):
     print("| Row | Measured | Baseline | Target |\n|---|---|---|---|", flush=True)
     for row in rows:
         print("| " + " | ".join(astuple(row)) + " |", flush=True)
+
+
+def named(points_px):
+    """Give an array of points names, for seeding."""
+    return {f"L{number}": tuple(point_px) for number, point_px in enumerate(points_px.tolist(), 1)}

@@ -10,6 +10,7 @@ import numpy as np
 
 from benchmarks.peers import PEERS
 from benchmarks.report import Row, show
+from sonolock.core.tracker import Request
 from sonolock.landmark.engine import Engine, EngineSettings
 from sonolock.landmark.tracker import LandmarkTracker
 from sonolock.phantom.liver import Phantom, PhantomSettings
@@ -21,9 +22,9 @@ ROUNDS = 5
 def tracker_ms(engine, shots, landmarks=1):
     """Return the CPU time of a frame, with the learning that some frames add."""
     with closing(LandmarkTracker(engine)) as tracker:
-        for number, point_px in enumerate(shots[0].truth_px[:landmarks].tolist()):
-            engine.run(tracker.seed(str(number), shots[0].frame, point_px))
-        return cpu_ms(lambda shot: engine.run(tracker.track(shot.frame)), shots[1:])
+        for point_px in shots[0].truth_px[:landmarks].tolist():
+            tracker.add(shots[0].frame, point_px)
+        return cpu_ms(lambda shot: tracker.update(Request(shot.frame, is_live=True)), shots[1:])
 
 
 def peer_ms(make, shots):

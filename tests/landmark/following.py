@@ -1,12 +1,11 @@
 """Runs a tracker over phantom shots."""
 
-from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
 
 from sonolock.core.observation import State
-from sonolock.landmark.tracker import LandmarkTracker
+from sonolock.local import Session
 from sonolock.phantom.liver import Phantom, PhantomSettings
 
 
@@ -29,11 +28,10 @@ class Outcome:
 def follow(engine, shots):
     shots, rows = iter(shots), []
     first = next(shots)
-    with closing(LandmarkTracker(engine)) as tracker:
-        for number, point_px in enumerate(first.truth_px.tolist()):
-            engine.run(tracker.seed(str(number), first.frame, point_px))
+    with Session(engine=engine) as session:
+        session.init_landmarks(first.frame, {str(n): p for n, p in enumerate(first.truth_px)})
         for shot in shots:
-            seen = engine.run(tracker.track(shot.frame)).values()
+            seen = session.track(shot.frame).landmarks.values()
             found_mm = np.array([one.position_mm or (np.nan, np.nan) for one in seen])
             rows.append(
                 (

@@ -90,7 +90,7 @@ def test_apce_is_high_for_one_peak_and_halves_for_two():
     assert apce(noise) < 5
 
 
-def test_learning_fuses_with_the_first_frame_and_leaves_the_anchor():
+def test_learning_fuses_with_the_first_frame_and_leaves_the_seed_filter():
     step = Step(PAPER.architecture)
     first, later = 255 * torch.rand(2, 1, 125, 125, generator=torch.Generator().manual_seed(0))
     empty = [

@@ -2,12 +2,12 @@
 
 from sonolock.landmark.history import History, Lookalike
 from sonolock.landmark.identity import choose
-from sonolock.landmark.readings import Reading
+from sonolock.landmark.peaks import Peak
 
 
 def is_certain(scores_by_place, lookalikes=()):
     """Whether the first place wins, five seconds after the landmark was last seen at 0."""
-    history, blank = History(0j, 0.0), Reading(*[0] * len(Reading._fields))
+    history, blank = History(0j, 0.0), Peak(*[0] * len(Peak._fields))
     history.add(0j, 0.8, 0.1)
     history.lookalikes = [Lookalike(offset, 0.5) for offset in lookalikes]
     found = [blank._replace(position=at, score=score) for at, score in scores_by_place.items()]

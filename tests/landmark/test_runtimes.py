@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,14 +12,16 @@ import safetensors.numpy
 import torch
 
 from sonolock.core.errors import DeviceError, InvalidInputError, LimitError
-from sonolock.landmark.engine import Engine, EngineSettings, Job
+from sonolock.core.tracker import Request
+from sonolock.landmark import presets
+from sonolock.landmark.engine import Engine, EngineSettings, PatchRequest, Rates
 from sonolock.landmark.onnx_runtime import OnnxRuntime
+from sonolock.landmark.peaks import output_width
 from sonolock.landmark.presets import FAST, PAPER, PRESETS
-from sonolock.landmark.readings import reading_width
 from sonolock.landmark.runtime import Inputs, launch_sizes, pad
 from sonolock.landmark.selftest import self_test
 from sonolock.landmark.step import Step
-from sonolock.landmark.tracker import LandmarkTracker
+from sonolock.landmark.tracker import LandmarkTracker, update_many
 from sonolock.landmark.weights import FORMAT, SHIPPED, load_weights
 from tests.landmark.following import follow, small_phantom
 
@@ -26,13 +29,6 @@ HAS_CUDA = {
     "torch": torch.cuda.is_available(),
     "onnx": torch.cuda.is_available() and OnnxRuntime.has_cuda(),
 }
-
-
-def ask(engine, *jobs):
-    def work():
-        return (yield list(jobs))
-
-    return engine.run(work())
 
 
 def on_cuda(runtime, *values):
@@ -83,7 +79,7 @@ def test_the_step_needs_nothing_from_the_host_so_cuda_can_capture_it(preset):
         torch.empty(4, *shape, device="meta")
         for shape in (shapes.filter_shape, shapes.template_shape, (side, side), (4,))
     )
-    assert step.locate(filters, patches).shape == (4, reading_width(shapes))
+    assert step.locate(filters, patches).shape == (4, output_width(shapes))
     learned = step.learn(filters, templates, patches, rates)
     assert [one.shape for one in learned] == [filters.shape, templates.shape]
 
@@ -94,63 +90,61 @@ def test_a_gpu_batch_is_padded_with_the_spare_slot():
     assert inputs.slots[:9].tolist() == [0, 1, 2, 3, 4, 999, 999, 999, 8]
 
 
-def test_a_reading_is_bit_identical_in_any_slot_and_company():
+def test_a_peak_is_bit_identical_in_any_slot_and_company():
     engine, phantom = Engine(), small_phantom()
     first, later = phantom.at(0).frame, phantom.at(0.4).frame
 
-    def readings(slots):
-        yield [Job(slot, first, 60 + 50j + slot % 2, rates=(1, 1, 0, 1)) for slot in slots]
-        yield [Job(slot, later, 61 + 50j, rates=(0, 0.2, 0.5, 1)) for slot in slots]
-        return (yield [Job(slot, later, 60 + 50j) for slot in slots])
+    def peaks(slots):
+        for slot in slots:
+            engine.update_filters(PatchRequest(slot, first, 60 + 50j + slot % 2), Rates(1, 1, 0, 1))
+            engine.update_filters(PatchRequest(slot, later, 61 + 50j), Rates(0, 0.2, 0.5, 1))
+        return engine.search([PatchRequest(slot, later, 60 + 50j) for slot in slots])
 
-    (alone,) = engine.run(readings([0]))
-    assert engine.run(readings(range(11)))[::2] == [alone] * 6
+    (alone,) = peaks([0])
+    assert peaks(range(11))[::2] == [alone] * 6
 
 
-def test_a_lesson_waits_for_its_slot_and_teaches_the_same_whenever_it_runs():
+def test_a_filter_update_waits_for_its_slot_and_does_the_same_whenever_it_runs():
     phantom = small_phantom()
     first, later = phantom.at(0).frame, phantom.at(0.4).frame
 
-    def reading_after(between):
+    def peak_after(between):
         engine, buffer = Engine(), replace(later, pixels=later.pixels.copy())
-        ask(engine, *(Job(slot, first, 60 + 50j, rates=(1, 1, 0, 1)) for slot in (0, 1)))
-        ask(engine, Job(0, buffer, 61 + 50j, rates=(1, 1, 0, 0)))
+        for slot in (0, 1):
+            engine.update_filters(PatchRequest(slot, first, 60 + 50j), Rates(1, 1, 0, 1))
+        engine.update_filters(PatchRequest(0, buffer, 61 + 50j), Rates(1, 1, 0, 0))
         buffer.pixels[:] = 0  # as a frame grabber would
-        ask(engine, Job(1, later, 60 + 50j))
-        assert engine.has_lessons
+        engine.search([PatchRequest(1, later, 60 + 50j)])
+        assert engine.has_deferred_updates
         between(engine)
-        (reading,) = ask(engine, Job(0, later, 61 + 50j))
-        assert not engine.has_lessons
-        return reading
+        (peak,) = engine.search([PatchRequest(0, later, 61 + 50j)])
+        assert not engine.has_deferred_updates
+        return peak
 
     def fail_once(engine):
         engine.runtime.learn = lambda _: 1 / 0
         with pytest.raises(ZeroDivisionError):
-            engine.settle()
+            engine.apply_deferred_updates()
         del engine.runtime.learn
 
-    at_search, when_idle, retried = map(reading_after, (id, Engine.settle, fail_once))
+    at_search, when_idle, retried = map(peak_after, (id, Engine.apply_deferred_updates, fail_once))
     assert at_search == when_idle == retried
     assert (at_search.cell, at_search.score) == pytest.approx((61 + 50j, 1), abs=0.01)
 
 
 def test_sessions_share_launches_and_one_fault_stays_its_own():
     engine, phantom = Engine(), small_phantom(landmarks=2)
-    first, trackers = phantom.at(0), [LandmarkTracker(engine) for _ in range(3)]
+    first, trackers = phantom.at(0), [LandmarkTracker(engine) for _ in range(4)]
     for tracker in trackers:
-        for name, point_px in zip("ab", first.truth_px.tolist(), strict=True):
-            engine.run(tracker.seed(name, first.frame, point_px))
-
-    def faulty():
-        yield [Job(0, first.frame, 0j)]
-        raise ZeroDivisionError
-
-    assert not engine.has_lessons
-    launches, frame = engine.launches, phantom.at(0.05).frame
-    fault, *seen = engine.run_all([faulty(), *(tracker.track(frame) for tracker in trackers)])
+        for point_px in first.truth_px.tolist():
+            tracker.add(first.frame, point_px)
+    trackers[0].tracks[1].history.add = lambda *_: 1 / 0
+    assert not engine.has_deferred_updates
+    launches, request = engine.launches, Request(phantom.at(0.05).frame)
+    fault, *seen = update_many([(tracker, request) for tracker in trackers])
     assert engine.launches == launches + 1
     assert isinstance(fault, ZeroDivisionError)
-    assert seen[0]["a"].position_px
+    assert seen[0][0].position_px
     assert seen[0] == seen[1] == seen[2]
 
 
@@ -184,6 +178,16 @@ def test_saved_weights_open_unchanged(tmp_path):
     assert replace(weights, bound=weights.bound[::-1]).sha256 != weights.sha256
 
 
+def test_weights_keep_working_when_the_default_network_changes(tmp_path, monkeypatch):
+    load_weights(FAST).save(tmp_path / "saved")
+    wider = replace(FAST.architecture, name="wider", layers=(presets.Layer(64, 5),))
+    monkeypatch.setitem(PRESETS, "fast", replace(FAST, architecture=wider))
+    released = Path(__file__).parents[1] / "released/78f0d04/fast.safetensors"
+    for path in (tmp_path / "saved", released):
+        engine = Engine(EngineSettings(weights=path))
+        assert follow(engine, small_phantom(landmarks=1).play(0.5)).tracking.all()
+
+
 def test_bad_weights_name_their_fault(tmp_path):
     weights, name = load_weights(FAST), "network.convolutions.0.bias"
     (tmp_path / "cut").write_bytes((SHIPPED / "fast.safetensors").read_bytes()[:-9])
@@ -192,14 +196,14 @@ def test_bad_weights_name_their_fault(tmp_path):
     replace(weights, tensors=weights.tensors | {name: nan}).save(tmp_path / "nan")
     load_weights(PAPER).save(tmp_path / "paper")
     safetensors.numpy.save_file(
-        weights.tensors, tmp_path / "new", {FORMAT: json.dumps({"version": 2})}
+        weights.tensors, tmp_path / "new", {FORMAT: json.dumps({"version": 3})}
     )
     for file, cause in {
         "cut": "not a whole Sonolock weights file",
         "odd": "does not hold the values of the fast network",
         "nan": "not finite",
         "paper": "needs --preset paper",
-        "new": "format version 2",
+        "new": "format version 3",
     }.items():
         with pytest.raises(InvalidInputError, match=cause):
             load_weights(FAST, tmp_path / file)

@@ -10,7 +10,7 @@ from tests.landmark.following import small_phantom
 
 def judge(engine, frame, point_px):
     with closing(LandmarkTracker(engine)) as tracker:
-        return engine.run(tracker.seed("a", frame, tuple(point_px)))
+        return tracker.add(frame, tuple(point_px))[1]
 
 
 def test_a_clear_vessel_passes_and_bare_speckle_does_not(engine):
@@ -40,3 +40,9 @@ def test_the_best_candidate_is_the_vessel(engine):
     best = find_candidates(engine, shot.frame)[0]
     assert np.hypot(*(best.position_px - shot.truth_px[0])) < 4
     assert engine.free_slots == free
+
+
+def test_a_bare_edge_is_not_called_blank(engine):
+    frame = small_phantom().at(0).frame
+    frame.pixels[:] = np.where(np.arange(224) < 100, 60, 200)[:, None]
+    assert SeedWarning.LOW_STRUCTURE in judge(engine, frame, (128, 100)).warnings

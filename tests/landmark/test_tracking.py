@@ -9,8 +9,10 @@ import pytest
 from sonolock.core.errors import InvalidInputError, NotFoundError
 from sonolock.core.frame import Frame, Geometry
 from sonolock.core.observation import State
+from sonolock.core.tracker import Request
 from sonolock.landmark.engine import Engine, EngineSettings
-from sonolock.landmark.tracker import LandmarkTracker
+from sonolock.landmark.tracker import LIVE_SURVEY_PATCHES, LandmarkTracker
+from sonolock.local import Session
 from tests.landmark.following import follow, small_phantom
 
 
@@ -90,29 +92,32 @@ def test_an_unbroken_lock_is_kept_though_its_first_frame_appears_elsewhere(engin
     assert outcome.errors_mm[outcome.tracking].max() < 2
 
 
-def test_nothing_is_learned_while_a_landmark_is_hidden(engine):
-    phantom = small_phantom(seed=15, landmarks=1, lifts_s=((1.0, 9.0),))
+def test_nothing_is_learned_while_a_landmark_is_hidden(engine, monkeypatch):
+    times_s, update_filters = [], engine.update_filters
+
+    def noting(request, rates):
+        times_s.append(request.frame.captured_at_s)
+        update_filters(request, rates)
+
+    monkeypatch.setattr(engine, "update_filters", noting)
+    follow(engine, small_phantom(seed=15, landmarks=1, lifts_s=((1.0, 9.0),)).play(3))
+    assert 0 < max(times_s) < 1
+
+
+def test_a_live_frames_surveys_keep_to_a_budget_and_the_rest_follow(engine, monkeypatch):
+    phantom = small_phantom(lambda t: (0, 12 * (t > 0.06), 0), landmarks=12, spread=0.5)
+    first, patches, search = phantom.at(0), [], engine.search
     with closing(LandmarkTracker(engine)) as tracker:
-        first = phantom.at(0)
-        engine.run(tracker.seed("a", first.frame, first.truth_px[0].tolist()))
-        for shot in list(phantom.play(3))[1:]:
-            work, lessons = tracker.track(shot.frame), []
-            engine.run(noting(work, lessons))
-            assert not (lessons and shot.hidden[0])
-            if not shot.hidden[0] and lessons:
-                learned_at_s = shot.frame.captured_at_s
-    assert 0 < learned_at_s < 1
-
-
-def noting(work, lessons):
-    readings = None
-    while True:
-        try:
-            jobs = work.send(readings)
-        except StopIteration:
-            return
-        lessons += [job for job in jobs if job.rates]
-        readings = yield jobs
+        for point_px in first.truth_px.tolist():
+            tracker.add(first.frame, point_px)
+        monkeypatch.setattr(engine, "search", lambda some: patches.extend(some) or search(some))
+        counts = []
+        for shot in list(phantom.play(1))[1:]:
+            patches.clear()
+            seen = tracker.update(Request(shot.frame, is_live=True))
+            counts.append(len(patches))
+    assert LIVE_SURVEY_PATCHES < max(counts) <= LIVE_SURVEY_PATCHES + 4 * 12
+    assert sum(one.state is State.TRACKING for one in seen) >= 10
 
 
 def test_frames_seconds_apart_are_each_a_detection(engine):
@@ -175,22 +180,22 @@ def test_the_papers_preset_follows_regular_breathing():
 def test_reseeding_moves_a_name_and_removing_frees_its_slot(engine):
     phantom, free = small_phantom(seed=20), engine.free_slots
     first, later = phantom.at(0), phantom.at(3)
-    tracker = LandmarkTracker(engine)
+    session = Session(engine=engine)
     for point_px in first.truth_px[:2].tolist():
-        engine.run(tracker.seed("a", first.frame, point_px))
-    seen = engine.run(tracker.track(later.frame))["a"]
+        session.init_landmarks(first.frame, {"a": point_px})
+    seen = session.track(later.frame)["a"]
     assert seen.state is State.TRACKING
     assert seen.position_px == pytest.approx(later.truth_px[1], abs=1.5)
     assert engine.free_slots == free - 1
-    tracker.remove("a")
+    session.remove_landmark("a")
     assert engine.free_slots == free
-    with pytest.raises(NotFoundError, match="no landmark 'a'"):
-        tracker.remove("a")
+    with pytest.raises(NotFoundError, match="no landmark is named 'a'"):
+        session.remove_landmark("a")
 
 
 @pytest.mark.parametrize("point_px", [(-1, 5), (5, 224), (float("nan"), 5)])
 def test_a_point_outside_the_image_is_refused(engine, point_px):
-    tracker = LandmarkTracker(engine)
+    session = Session(engine=engine)
     with pytest.raises(InvalidInputError, match="outside the 256x224 image"):
-        engine.run(tracker.seed("a", small_phantom().at(0).frame, point_px))
-    assert tracker.names == ()
+        session.init_landmarks(small_phantom().at(0).frame, {"a": point_px})
+    assert session.info().landmarks == ()

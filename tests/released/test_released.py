@@ -125,7 +125,6 @@ def test_every_step_of_a_recording_is_read(steps, frames):
     assert len(list(Recording(FILES / "session.mcap").journal())) == 20
 
 
-@pytest.mark.xfail(reason="replay refuses a reference that names no grid", strict=True)
 def test_a_recording_replays_with_no_edit_refused():
     # A later tracker gives other numbers, and a later gate may hold for more reasons.
     done = sonolock("replay", FILES / "session.mcap")

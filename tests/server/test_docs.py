@@ -36,7 +36,7 @@ def test_the_sdks_examples(server, client, scan, capsys, code):
     )
     names = {"first_frame": scan[0], "scanner": scan[1:]}
     exec(code.replace("localhost:50051", server.address), names)
-    assert re.search("tracking|beam on|room-1", capsys.readouterr().out)
+    assert re.search(r"\btracking\b|beam on|room-1", capsys.readouterr().out)
 
 
 @pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")

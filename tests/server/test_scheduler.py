@@ -1,11 +1,11 @@
 import asyncio
 import time
-from dataclasses import replace
 
 import pytest
 import uvloop
 
 from sonolock.client import AsyncClient
+from sonolock.core.tracker import Request
 from sonolock.landmark.engine import Engine
 from sonolock.landmark.tracker import LandmarkTracker
 from sonolock.server import scheduler as scheduling
@@ -19,28 +19,45 @@ def engine():
     return Engine()
 
 
-@pytest.fixture
-def not_overloaded(monkeypatch):
-    """However long a launch takes on a busy machine."""
-    monkeypatch.setattr(scheduling, "MAX_LAUNCH_S", 1000)
+class Clock:
+    """Stands still unless it is moved, so that a busy machine changes nothing."""
+
+    now_s = 100.0
+
+    def __call__(self):
+        return self.now_s
 
 
 def tracker(engine):
     made = LandmarkTracker(engine)
-    engine.run(made.seed("a", shots()[0].frame, points()["a"]))
+    made.add(shots()[0].frame, points()["a"])
     return made
 
 
-@pytest.mark.usefixtures("not_overloaded")
+async def update(scheduler, tracker, number=1):
+    await scheduler.turn()
+    return await scheduler.update(tracker, Request(shots()[number].frame))
+
+
+def costing(monkeypatch, clock, cost_s):
+    """Make each session's frame take this long on the clock."""
+
+    def update_many(batch, real=scheduling.update_many):
+        clock.now_s += cost_s * len(batch)
+        return real(batch)
+
+    monkeypatch.setattr(scheduling, "update_many", update_many)
+
+
 def test_waiting_frames_share_one_launch_and_get_the_results_they_would_alone(engine):
     async def run():
         launches = []
-        scheduler, frame = Scheduler(engine, launches.append), shots()[1].frame
+        scheduler = Scheduler(engine, Clock(), launches.append)
         trackers = [tracker(engine) for _ in range(6)]
         before = engine.launches
-        alone = await scheduler.track(trackers.pop().track(frame))
+        alone = await update(scheduler, trackers.pop())
         cost = engine.launches - before
-        together = await asyncio.gather(*(scheduler.track(t.track(frame)) for t in trackers))
+        together = await asyncio.gather(*(update(scheduler, one) for one in trackers))
         assert launches == [1, 5]
         assert engine.launches - before == 2 * cost
         assert together == [alone] * 5  # bit for bit, or no recording could be replayed
@@ -48,121 +65,108 @@ def test_waiting_frames_share_one_launch_and_get_the_results_they_would_alone(en
     uvloop.run(run())
 
 
-def test_a_lone_frame_is_launched_in_the_next_turn_of_the_loop(engine):
+def test_a_lone_frame_waits_for_no_timer(engine):
     async def run():
-        scheduler = Scheduler(engine)
-        answer = scheduler.track(tracker(engine).track(shots()[1].frame))
-        await asyncio.sleep(0)
-        assert answer.done()
+        launches = []
+        answer = asyncio.create_task(
+            update(Scheduler(engine, Clock(), launches.append), tracker(engine))
+        )
+        for _ in range(2):  # the task starts, and then the launch runs
+            await asyncio.sleep(0)
+        assert launches == [1]
+        await answer
 
     uvloop.run(run())
 
 
-def test_learning_follows_the_answer_without_waiting_for_the_next_frame(engine):
+def test_filters_are_updated_after_the_answer_without_waiting_for_the_next_frame(engine):
     async def run():
-        await Scheduler(engine).track(tracker(engine).track(shots()[3].frame))
-        assert engine.has_lessons
+        await update(Scheduler(engine, Clock()), tracker(engine), number=3)
+        assert engine.has_deferred_updates
         async with asyncio.timeout(10):
-            while engine.has_lessons:
+            while engine.has_deferred_updates:
                 await asyncio.sleep(0.001)
 
     uvloop.run(run())
 
 
-def test_under_overload_sessions_take_turns_in_short_launches(engine):
-    def costly():
-        time.sleep(0.006)
-        return (yield [])
+def test_under_overload_sessions_take_turns_in_short_launches(engine, monkeypatch):
+    clock, order, launches = Clock(), [], []
+    costing(monkeypatch, clock, 0.006)
 
     async def feed(scheduler, name):
         for _ in range(4):
-            await scheduler.track(costly())
+            await update(scheduler, LandmarkTracker(engine))
             order.append(name)
 
     async def run():
-        scheduler = Scheduler(engine, launches.append)
+        scheduler = Scheduler(engine, clock, launches.append)
         await asyncio.gather(*(feed(scheduler, name) for name in range(10)))
 
-    order, launches = [], []
     uvloop.run(run())
     assert order == list(range(10)) * 4
     assert max(launches[-5:]) <= 4
 
 
-def test_no_launch_waits_for_a_feeder_that_never_pauses(engine, monkeypatch):
-    for name, value in {"SATURATED_S": -1, "PAUSE_S": 0.1, "MAX_READING_S": 1000}.items():
-        monkeypatch.setattr(scheduling, name, value)
+@pytest.mark.parametrize(("apart_s", "waits"), [(0.03, True), (1e-4, False)])
+def test_an_overloaded_server_reads_on_unless_the_feeder_never_pauses(
+    engine, monkeypatch, apart_s, waits
+):
+    clock = Clock()
+    costing(monkeypatch, clock, 0.015)
 
     async def run():
-        scheduler = Scheduler(engine)
-        answer = scheduler.track(tracker(engine).track(shots()[1].frame))
-        async with asyncio.timeout(10):
-            while not answer.done():
-                scheduler.note_arrival(apart_s=1e-4)
-                await asyncio.sleep(0.001)
-        assert answer.result()["a"].position_px
+        scheduler = Scheduler(engine, clock)
+        await update(scheduler, tracker(engine))
+        scheduler.note_arrival(apart_s)
+        turn = asyncio.create_task(scheduler.turn())
+        await asyncio.wait([turn], timeout=0.05 if waits else 10)
+        assert turn.done() != waits
+        clock.now_s += 1
+        await turn
 
     uvloop.run(run())
-
-
-def test_a_wide_search_lets_other_sessions_in_and_finds_the_same(engine, monkeypatch):
-    monkeypatch.setattr(scheduling, "SLICE_S", 0)
-    late = replace(shots()[2].frame, captured_at_s=10)
-
-    async def run():
-        scheduler, brisk = Scheduler(engine), tracker(engine)
-        search = scheduler.track(tracker(engine).track(late))
-        assert (await scheduler.track(brisk.track(shots()[1].frame)))["a"].position_px
-        assert not search.done()
-        return await search
-
-    whole = engine.run(tracker(engine).track(late))
-    assert uvloop.run(run())["a"].position_px == whole["a"].position_px
 
 
 def test_one_sessions_exception_does_not_touch_the_others(engine):
-    def failing():
-        yield []
-        raise KeyError
-
     async def run():
-        scheduler = Scheduler(engine)
-        works = failing(), tracker(engine).track(shots()[1].frame)
-        bad, good = await asyncio.gather(*map(scheduler.track, works), return_exceptions=True)
-        assert isinstance(bad, KeyError)
-        assert good["a"].position_px
+        scheduler, failing = Scheduler(engine, Clock()), tracker(engine)
+        failing.tracks[0].history.expected = lambda _: 1 / 0
+        updates = (update(scheduler, one) for one in (failing, tracker(engine)))
+        bad, good = await asyncio.gather(*updates, return_exceptions=True)
+        assert isinstance(bad, ZeroDivisionError)
+        assert good[0].position_px
 
     uvloop.run(run())
 
 
-def test_frames_are_tracked_between_the_slices_of_long_edits(engine):
+def test_frames_are_tracked_between_seedings(engine):
     order = []
 
-    def work(name, rounds, cost_s=0.0):
-        for _ in range(rounds):
-            time.sleep(cost_s)
-            order.append(name)
-            yield []
+    async def seed(scheduler):
+        for _ in range(4):
+            await scheduler.gap_for_edit()
+            order.append("E")
 
     async def run():
-        scheduler = Scheduler(engine)
-        edits = asyncio.gather(*(scheduler.edit(work("E", 4, 0.005)) for _ in range(3)))
+        scheduler = Scheduler(engine, Clock())
+        edits = asyncio.gather(*(seed(scheduler) for _ in range(3)))
         while not edits.done():
-            await scheduler.track(work("f", 1))
+            await update(scheduler, LandmarkTracker(engine))
+            order.append("f")
 
     uvloop.run(run())
     assert order.count("E") == 12
     assert "EEE" not in "".join(order)
 
 
-@pytest.mark.usefixtures("not_overloaded")
 def test_sessions_of_different_clients_share_launches(monkeypatch):
-    sizes, run_all = [], Engine.run_all
+    sizes, update_many = [], scheduling.update_many
 
-    def slowly(engine, works):
-        sizes.append(len(works))
+    def slowly(batch):
+        sizes.append(len(batch))
         time.sleep(0.02)
-        return run_all(engine, works)
+        return update_many(batch)
 
     async def feed(address):
         async with AsyncClient(address) as client, client.session(0.5, **PATIENT) as session:
@@ -172,7 +176,8 @@ def test_sessions_of_different_clients_share_launches(monkeypatch):
     async def run(address):
         return await asyncio.gather(*(feed(address) for _ in range(4)))
 
-    monkeypatch.setattr(Engine, "run_all", slowly)
+    monkeypatch.setattr(scheduling, "update_many", slowly)
+    monkeypatch.setattr(scheduling, "MAX_LAUNCH_S", 1000)
     with ThreadServer() as server:
         assert all(map(all, uvloop.run(run(server.address))))
     assert sum(sizes) == 32
@@ -180,8 +185,8 @@ def test_sessions_of_different_clients_share_launches(monkeypatch):
 
 
 def test_a_backlog_is_dropped_not_worked_through(monkeypatch):
-    run_all = Engine.run_all
-    monkeypatch.setattr(Engine, "run_all", lambda *args: time.sleep(0.05) or run_all(*args))
+    real = scheduling.update_many
+    monkeypatch.setattr(scheduling, "update_many", lambda batch: time.sleep(0.05) or real(batch))
     with ThreadServer() as server, Client(server.address) as client:
         session = seeded(client)
         with Bare(server.address, session.id) as bare:

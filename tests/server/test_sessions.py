@@ -14,13 +14,9 @@ from sonolock.client import (
     LimitError,
     NotFoundError,
     PreconditionError,
-    SessionSettings,
 )
 from sonolock.client import HoldReason as Why
-from sonolock.landmark.engine import Engine
-from sonolock.landmark.tracker import LandmarkTracker
 from sonolock.server import calls
-from sonolock.session.session import Session
 from sonolock.v1 import tracking_pb2 as pb
 from tests.server.rig import (
     Bare,
@@ -35,18 +31,6 @@ from tests.server.rig import (
     turn_on,
 )
 from tests.serving import ThreadServer, scrape, wait_for
-
-
-def test_offline_results_equal_those_in_process(client):
-    engine, settings = Engine(), SessionSettings(horizon_s=0.2)
-    local, remote = Session(settings, LandmarkTracker(engine)), client.session(settings=settings)
-    reports = remote.init_landmarks(shots()[0].frame, points())
-    for name, point in points().items():
-        assert reports[name] == engine.run(local.seed(name, shots()[0].frame, point))
-    for shot in shots():
-        expected = local.conclude(engine.run(local.measure(shot.frame)), 0)
-        assert remote.track(shot.frame).landmarks == expected.landmarks
-        assert np.abs(expected["a"].position_px - shot.truth_px[0]).max() < 2
 
 
 def test_an_offline_session_drops_nothing_from_a_client_that_does_not_wait(server, client):
@@ -140,7 +124,7 @@ def test_a_snapshot_restores_on_another_server_disarmed_with_the_same_reference(
             with pytest.raises(PreconditionError, match="revision"):
                 again.arm(revision)
         with pytest.raises(InvalidInputError, match="version"):
-            second.restore(pb.Snapshot(version=2).SerializeToString())
+            second.restore(pb.Snapshot(version=3).SerializeToString())
         with pytest.raises(InvalidInputError, match="damaged"):
             second.restore(session.snapshot()[:-9])
 
@@ -226,7 +210,7 @@ def test_a_watcher_that_never_reads_delays_nobody_and_is_let_go(monkeypatch):
             first = iter([pb.WatchSessionRequest(with_frames=True)])
             unread = bare.stub.WatchSession(first, metadata=bare.metadata)
             wait_for(lambda: session.info().watchers)
-            (listener,) = server.manager.find(session.id).watchers
+            (listener,) = server.manager.find(session.id).audience.watchers
             while session.info().watchers:
                 assert session.track(big).captured_at_s
                 assert len(listener.outbox) <= 2

@@ -92,6 +92,8 @@ def test_a_volume_in_progress_holds_up_no_2d_frame_and_no_timer(shots, library, 
         assert entered.wait(30)
         assert flat.track(image()).beam_on
         told(session.watch(), HoldReason.SILENCE)
+        revision = session.info().revision
+        assert session.disarm().revision > revision
         release.set()
 
 

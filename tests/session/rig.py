@@ -19,14 +19,6 @@ FEEDER_AHEAD_S = 5000.0
 SETTINGS = SessionSettings(Purpose.LIVE, PERIOD_S, window=Window((-2, -2), (2, 3)))
 
 
-def finish(work):
-    try:
-        next(work)
-    except StopIteration as stop:
-        return stop.value
-    raise AssertionError("the work wanted an engine")
-
-
 class Patient:
     """Stands in for the landmark tracker. A seeded point moves with its nearest vessel."""
 
@@ -36,23 +28,24 @@ class Patient:
         self.points, self.times_s = {}, []
 
     @property
-    def names(self):
-        return tuple(self.points)
+    def tracks(self):
+        return list(self.points)
 
     def vessel_mm(self, vessel):
         x, y = VESSELS[vessel]
         return x, y + GAINS[vessel] * self.breath_mm
 
-    def seed(self, name, frame, point_px):
-        vessel = min(VESSELS, key=lambda v: abs(VESSELS[v][0] - point_px[0]))
-        self.points[name] = vessel, np.subtract(point_px, self.vessel_mm(vessel))
-        yield from ()
-        return SeedReport(1.0)
+    def add(self, frame, point_px):
+        vessel, track = min(VESSELS, key=lambda v: abs(VESSELS[v][0] - point_px[0])), object()
+        self.points[track] = vessel, np.subtract(point_px, self.vessel_mm(vessel))
+        return track, SeedReport(1.0)
 
-    def track(self, frame):
-        self.times_s.append(frame.captured_at_s)
-        yield from ()
-        return {name: self._observe(*point) for name, point in self.points.items()}
+    def tracks_at(self, frame, point_px):
+        return []
+
+    def update(self, request):
+        self.times_s.append(request.frame.captured_at_s)
+        return [self._observe(*point) for point in self.points.values()]
 
     def lead_astray(self, vessel, mm):
         for name, (own, offset_mm) in self.points.items():
@@ -86,7 +79,7 @@ class Rig:
     def open(self, settings, epoch=7):
         return Session(
             settings,
-            self.patient,
+            lambda: self.patient,
             epoch=epoch,
             now_s=self.now_s,
             utc_s=1.8e9,
@@ -100,14 +93,16 @@ class Rig:
 
     def seed(self, name, vessel=None, off_mm=(0, 0)):
         point = tuple(np.add(self.patient.vessel_mm(vessel or name), off_mm).tolist())
-        finish(self.session.seed(name, self.frame(), point, self.now_s, "ops"))
+        self.session.seed(name, self.frame(), point, self.now_s, "ops")
 
     def step(self, breath_mm=None, offset_s=0.0, pixels=None, working_s=0.0, **arrival):
         self.now_s += PERIOD_S
         if breath_mm is not None:
             self.patient.breath_mm = breath_mm
-        work = self.session.measure(self.frame(offset_s, pixels), Arrival(self.now_s, **arrival))
-        return self.session.conclude(finish(work), self.now_s + working_s)
+        screening = self.session.screen(
+            self.frame(offset_s, pixels), Arrival(self.now_s, **arrival)
+        )
+        return self.session.decide(screening, screening.observe(), self.now_s + working_s)
 
     def run(self, seconds, breath_mm=None, **options):
         return [self.step(breath_mm, **options) for _ in range(round(seconds / PERIOD_S))][-1]

@@ -7,7 +7,7 @@ from sonolock.core.frame import Geometry
 from sonolock.core.observation import State
 from sonolock.core.result import HoldReason as Hold
 from sonolock.core.settings import Purpose
-from tests.session.rig import GEOMETRY, Rig, finish
+from tests.session.rig import GEOMETRY, Rig
 
 
 @pytest.fixture
@@ -153,7 +153,7 @@ def test_another_size_or_spacing_voids_landmarks_and_reference(rig, other):
     rig.arm()
     result = rig.run(0.5)
     assert Hold.GEOMETRY_CHANGED in result.reasons
-    assert (result["a"].state, rig.patient.names) == (State.LOST, ())
+    assert (result["a"].state, rig.patient.tracks) == (State.LOST, [])
     rig.seed("a")
     assert Hold.GEOMETRY_CHANGED in rig.step().reasons
     rig.seed("b")
@@ -178,7 +178,7 @@ def test_a_tracker_that_answers_nan_has_failed(rig):
 
 def test_closing_holds_and_frees_the_landmarks(rig):
     assert Hold.SHUTDOWN in rig.session.close(rig.now_s).reasons
-    assert rig.patient.names == ()
+    assert rig.patient.tracks == []
     with pytest.raises(PreconditionError, match="closed"):
         rig.arm()
 
@@ -186,7 +186,7 @@ def test_closing_holds_and_frees_the_landmarks(rig):
 def test_a_refused_edit_changes_nothing(rig):
     for name, point in (("a", (500, 3)), ("a", (float("nan"), 3)), ("", (3, 3)), ("a\n", (3, 3))):
         with pytest.raises(InvalidInputError):
-            finish(rig.session.seed(name, rig.frame(), point, rig.now_s))
+            rig.session.seed(name, rig.frame(), point, rig.now_s)
     with pytest.raises(NotFoundError):
         rig.session.remove("z", rig.now_s)
     assert rig.step().beam_on

@@ -10,7 +10,7 @@ from sonolock.core.journal import EntryKind
 from sonolock.core.result import HoldReason as Hold
 from sonolock.core.settings import Calibration, Window
 from sonolock.core.state import Reference
-from tests.session.rig import Rig, finish
+from tests.session.rig import GEOMETRY, Rig
 
 INHALE_MM = 8.0
 
@@ -51,31 +51,32 @@ def test_zero_here_takes_no_old_positions_while_frames_are_refused(trouble):
         rig.session.zero_here(2, rig.now_s)
 
 
-@pytest.mark.parametrize("names", ["a", "abc"])
+EDITS = {
+    "re-seed": lambda rig: rig.seed("a", off_mm=(3, 4)),
+    "re-seed twice": lambda rig: [rig.seed("a", off_mm=(x, 4)) for x in (9, 3)],
+    "click again": lambda rig: rig.seed("a", off_mm=(0.6, 0.8)),
+    "add": lambda rig: rig.seed("new", vessel="b", off_mm=(2, 2)),
+}
+
+
 @pytest.mark.parametrize(
-    "edit",
-    [
-        lambda rig: rig.seed("a", off_mm=(3, 4)),
-        lambda rig: [rig.seed("a", off_mm=(x, 4)) for x in (9, 3)],
-        lambda rig: rig.seed("new", vessel="b", off_mm=(1, 1)),
-    ],
-    ids=["re-seed", "re-seed twice", "add"],
+    ("names", "edit"), [*(("abc", edit) for edit in EDITS), ("a", "click again"), ("a", "add")]
 )
 def test_an_edit_at_full_inhale_moves_neither_target_nor_window(names, edit):
     rig = Rig(names).gating()
     before = rig.breathe_to(INHALE_MM)
-    edit(rig)
+    EDITS[edit](rig)
     rig.arm()
     result = rig.run(1)
     assert before.target.image_mm == moved_mm(result)
     assert result.reasons == (Hold.OUT_OF_WINDOW,)
     assert moved_mm(rig.breathe_to(0)) == (0, 0)
     assert rig.run(0.5).beam_on
-    assert len(rig.patient.names) == len(rig.session.status.landmarks)
+    assert len(rig.patient.tracks) == len(rig.session.status.landmarks)
 
 
 def test_the_jump_of_a_re_seed_is_reported_until_armed():
-    rig = Rig().gating()
+    rig = Rig("ab").gating()
     rig.seed("a", off_mm=(3, 4))
     assert rig.run(0.2).jump_mm == pytest.approx(5)
     assert [e.detail[-7:] for e in rig.journal if e.kind is EntryKind.JUMP] == ["5.00 mm"]
@@ -134,6 +135,56 @@ def test_re_seeding_the_only_landmark_while_it_is_lost_holds():
     assert rig.session.snapshot().reference is None
 
 
+@pytest.mark.parametrize("names", ["a", "ab"])
+@pytest.mark.parametrize("stray_mm", [2, 14])
+def test_a_stray_that_nothing_vouches_for_is_not_written_into_the_reference(names, stray_mm):
+    rig = Rig(names).gating()
+    reference = rig.session.status.reference
+    rig.patient.hidden = {"b"}
+    rig.patient.lead_astray("a", stray_mm)
+    rig.seed("a")
+    rig.arm()
+    result = rig.run(1)
+    assert (result.beam_on, result.target) == (False, None)
+    assert (Hold.NO_REFERENCE in result.reasons) == (names == "a")
+    rig.patient.hidden = set()
+    if names == "a":
+        rig.session.set_reference(reference, rig.now_s)
+    assert moved_mm(rig.step()) == (0, 0)
+
+
+def test_landmarks_that_come_to_lie_on_one_point_count_once():
+    rig = Rig("abc", quorum=2).gating()
+    rig.patient.hidden = {"c"}
+    rig.patient.lead_astray("b", -40)
+    assert Hold.TOO_FEW_TRACKING in rig.step().reasons
+
+
+def test_a_reference_from_another_grid_is_refused():
+    reference, rig = Rig().zero(), Rig("")
+    rig.geometry = Geometry((128, 128), (1.03, 1.03))
+    rig.seed("a")
+    with pytest.raises(PreconditionError, match=r"of 1x1 mm, but .* of 1\.03x1\.03 mm"):
+        rig.session.set_reference(reference, rig.now_s, confirm_grid=True)
+
+
+def test_a_reference_that_was_loaded_before_the_first_frame_is_checked_then():
+    reference, rig = Rig().zero(), Rig("")
+    rig.session.set_reference(reference, rig.now_s)
+    rig.geometry = Geometry((128, 128), (1.03, 1.03))
+    rig.seed("a")
+    assert (rig.step().target, Hold.NO_REFERENCE in rig.step().reasons) == (None, True)
+
+
+def test_a_reference_without_a_grid_needs_its_user_to_confirm_it():
+    reference, rig = replace(Rig().zero(), geometry=None), Rig()
+    with pytest.raises(PreconditionError, match="confirm_grid"):
+        rig.session.set_reference(reference, rig.now_s)
+    rig.session.set_reference(reference, rig.now_s, confirm_grid=True)
+    assert rig.session.status.reference.geometry == GEOMETRY
+    assert moved_mm(rig.step()) == (0, 0)
+
+
 def test_a_reference_is_loaded_on_another_day():
     reference = Rig("ab").zero()
     rig = Rig("")
@@ -155,7 +206,7 @@ def test_an_exported_reference_leaves_out_a_landmark_placed_at_full_inhale():
 
 def test_moving_the_reference_is_reported():
     rig = Rig().gating()
-    rig.session.set_reference(Reference({"a": (20, 32)}), rig.now_s)
+    rig.session.set_reference(Reference({"a": (20, 32)}, geometry=GEOMETRY), rig.now_s)
     assert rig.step().jump_mm == pytest.approx(2)
 
 
@@ -171,7 +222,7 @@ def test_a_snapshot_restores_disarmed_under_a_new_epoch():
     snapshot = first.session.snapshot()
     rig = Rig("")
     rig.session = rig.open(snapshot.settings, epoch=8)
-    finish(rig.session.restore(snapshot, rig.now_s))
+    rig.session.restore(snapshot, rig.now_s)
     result = rig.step(1)
     assert (result.epoch, result.sequence, result.reasons) == (8, 1, (Hold.DISARMED,))
     assert first.step(1).target.image_mm == moved_mm(result)

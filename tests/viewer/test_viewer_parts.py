@@ -15,7 +15,8 @@ from sonolock.core.result import HoldReason, Landmark, Result
 from sonolock.core.settings import Purpose, SessionSettings
 from sonolock.core.state import Status
 from sonolock.landmark.engine import Engine, EngineSettings
-from sonolock.offline.runs import LocalRun, settings_for
+from sonolock.local import Session
+from sonolock.local.files import settings_for
 from sonolock.phantom.volume import VolumePhantom, VolumePhantomSettings
 from sonolock.sources import open_source
 from sonolock.viewer import files
@@ -43,8 +44,8 @@ def test_scrubbing_in_any_order_gives_the_results_of_track(cine, shots, monkeypa
         x_px, y_px = point.tolist()
         command = Place(do="place", picture=0, x_px=x_px, y_px=y_px, name=name)
         reel.edit(command, start, settled(reel, start).still)
-        run = LocalRun(settings_for(source), engine)
-        run.seed(next(source.frames(start)), {name: (x_px, y_px)})
+        run = Session(settings=settings_for(source), engine=engine)
+        run.init_landmarks(next(source.frames(start)), {name: (x_px, y_px)})
         for index, frame in enumerate(source.frames(start), start):
             expected.setdefault(index, {})[name] = run.track(frame)[name]
     for index in (25, 4, 0, 29, 8, 9):

@@ -4,19 +4,17 @@ import uuid
 from dataclasses import replace
 from typing import Literal
 
-from google.protobuf.message import DecodeError
 from typing_extensions import Self, Unpack
 
 from sonolock.client.connection import Connection, Credentials
-from sonolock.client.images import Spacing, as_spacing
 from sonolock.client.opening import Opening
-from sonolock.client.session import SLOW_CALL_S, AsyncSession, Settings
-from sonolock.core.errors import InvalidInputError
+from sonolock.client.session import SLOW_CALL_S, AsyncSession
 from sonolock.core.frame import Vector
-from sonolock.core.settings import Purpose, SessionSettings
+from sonolock.core.images import Spacing, as_spacing
+from sonolock.core.settings import Purpose, SessionSettings, Settings
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.info import ServerInfo, SessionInfo, decode_server_info, decode_session_info
-from sonolock.wire.sessions import encode_settings
+from sonolock.wire.sessions import encode_settings, parse_snapshot
 from sonolock.wire.transport import check_session_id
 
 DEFAULT_ADDRESS = "localhost:50051"
@@ -76,12 +74,7 @@ class AsyncClient:
         lease_s: float = 0.0,
     ) -> Opening[AsyncSession]:
         """Open a disarmed session from a snapshot. Arrays have its spacing by default."""
-        try:
-            request = pb.OpenSessionRequest(
-                snapshot=pb.Snapshot.FromString(snapshot), lease_s=lease_s
-            )
-        except DecodeError:
-            raise InvalidInputError("this is not a snapshot, or it is damaged") from None
+        request = pb.OpenSessionRequest(snapshot=parse_snapshot(snapshot), lease_s=lease_s)
         if spacing_mm is None:
             spacing_mm = tuple(request.snapshot.geometry.spacing_mm) or None
         return Opening(self._open(request, session_id, as_spacing(spacing_mm)))

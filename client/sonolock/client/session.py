@@ -1,27 +1,23 @@
 """One session on a server: feeding it, operating it and watching it."""
 
 import asyncio
-import time
 from collections.abc import Coroutine, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
-import numpy as np
-from numpy.typing import ArrayLike
 from typing_extensions import Self, Unpack
 
 from sonolock.client.connection import Connection
 from sonolock.client.feeder import Feeder, Packed
-from sonolock.client.images import Image, as_frame
 from sonolock.client.opening import Opening
 from sonolock.client.watcher import AsyncWatcher
 from sonolock.core.errors import NotFoundError, PreconditionError, SonolockError
-from sonolock.core.frame import Frame, Vector
+from sonolock.core.frame import Vector
+from sonolock.core.images import FrameMaker, FrameOptions, Image
 from sonolock.core.observation import SeedReport
 from sonolock.core.result import Result
-from sonolock.core.settings import Calibration, Purpose, Window
+from sonolock.core.settings import Purpose, Settings, changed
 from sonolock.core.state import Reference, Seed
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.errors import UnavailableError, check_limit
@@ -34,32 +30,6 @@ from sonolock.wire.transport import CHUNK_BYTES
 SLOW_CALL_S = 300.0  # a server's first 3D target compiles its kernels
 
 
-class Settings(TypedDict, total=False):
-    """The fields of `SessionSettings` that can change, as keyword arguments."""
-
-    frame_period_s: float
-    max_age_s: float
-    scanner_delay_s: float
-    horizon_s: float
-    calibration: Calibration | None
-    window: Window | None
-    quorum: int
-    agreement_mm: float
-    dwell_s: float
-    out_of_tolerance_s: float
-    frozen_after_s: float
-    latch_after_s: float
-
-
-class FrameOptions(TypedDict, total=False):
-    """What can come with a frame. The first two override a `Frame`'s own."""
-
-    captured_at_s: float | None  # live: on time.monotonic(), and by default now
-    probe_to_room: ArrayLike | None  # 4x4, in mm
-    pose_age_s: float  # how far the pose's time is from the capture time
-    with_mask: bool  # return a 3D target's mask
-
-
 class AsyncSession:
     """A handle on a session. The one that opened it renews its lease, and ends it on `close`."""
 
@@ -67,11 +37,11 @@ class AsyncSession:
         self, connection: Connection, info: SessionInfo, spacing_mm: Vector | None, owns: bool
     ) -> None:
         self.id = info.id
-        self._connection, self._info, self._spacing_mm = connection, info, spacing_mm
+        self._connection, self._info = connection, info
         self._live = info.settings.purpose is Purpose.LIVE
         self._feeder = Feeder(connection, info.id, info.settings.purpose)
         self._in_order = asyncio.Lock()
-        self._offline_s = 0.0  # the time of the last offline frame
+        self._frames = FrameMaker(spacing_mm, self._live)
         self._lease = asyncio.create_task(self._renew_lease()) if owns else None
         connection.resources.add(self)
 
@@ -105,10 +75,8 @@ class AsyncSession:
         self, image: Image, points_px: Mapping[str, Vector]
     ) -> dict[str, SeedReport]:
         """Add or re-seed several landmarks, given as x and y by name, on one frame."""
-        now_s = time.monotonic() if self._live else self._offline_s
-        frame = image if isinstance(image, Frame) else as_frame(image, self._spacing_mm, now_s)
         request = pb.InitLandmarkRequest()
-        encode_seed(Seed(frame, points_px), request.seed)
+        encode_seed(Seed(self._frames.current(image), points_px), request.seed)
         link = self._connection
         response = await link.call(link.stub.InitLandmark, [request], self.id)
         self._info = decode_session_info(response.session)
@@ -133,9 +101,7 @@ class AsyncSession:
 
     async def update(self, **changes: Unpack[Settings]) -> SessionInfo:
         """Change some settings and keep the rest. A window or calibration of None is cleared."""
-        if unknown := changes.keys() - Settings.__annotations__.keys():
-            raise TypeError(f"{min(unknown)!r} is not a setting that can be changed")
-        replace((await self.info()).settings, **changes)  # checks them as the server will
+        changed((await self.info()).settings, changes)  # checks them as the server will
         return await self._call(self._connection.stub.UpdateSession, encode_update(changes))
 
     async def set_reference(
@@ -205,20 +171,7 @@ class AsyncSession:
         await self.close()
 
     def _encode(self, image: Image, options: FrameOptions) -> Packed:
-        if unknown := options.keys() - FrameOptions.__optional_keys__:
-            raise TypeError(f"a frame has no option {min(unknown)!r}")
-        at_s, pose = options.get("captured_at_s"), options.get("probe_to_room")
-        if isinstance(image, Frame):
-            frame = image if at_s is None else replace(image, captured_at_s=at_s)
-        else:
-            if at_s is None:
-                # Files are read faster than they were scanned, so the clock is no guide to them.
-                next_s = self._offline_s + self._info.settings.frame_period_s
-                at_s = time.monotonic() if self._live else next_s
-            frame = as_frame(image, self._spacing_mm, at_s)
-        if pose is not None:
-            frame = replace(frame, probe_to_room=np.asarray(pose, np.float64))
-        self._offline_s = frame.captured_at_s
+        frame = self._frames.next(image, options, self._info.settings.frame_period_s)
         request = pb.TrackFrameRequest(
             pose_age_s=options.get("pose_age_s", 0.0), with_mask=options.get("with_mask", False)
         )

@@ -30,7 +30,7 @@ _SAME_SPACING = 1e-4
 _MAX_OFF_PLANE_MM = 2.0
 LIBRARY_RULE = "volumes need --library, and 2D images take none"
 
-__all__ = ["LIBRARY_RULE", "Poses", "Scan", "ScanMaker", "px_to_mm"]
+__all__ = ["LIBRARY_RULE", "Poses", "Scan", "ScanMaker"]
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """What a tracker says about one landmark or target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +43,8 @@ class Observation:
     error_bound_mm: float | None = None  # holds for 95% of tracked positions
     apce: float | None = None
     mask: Mask | None = None
+    # The terms from which the bound was computed, for calibration. They never leave the process.
+    evidence: Vector = field(default=(), compare=False, repr=False, kw_only=True)
 
 
 class SeedWarning(Word):

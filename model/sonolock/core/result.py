@@ -33,6 +33,7 @@ class HoldReason(Word):
     BAD_FRAME = "bad_frame"
     TRACKER_FAULT = "tracker_fault"
     SHUTDOWN = "shutdown"  # of the server, or of this session
+    NO_TARGET = "no_target"  # the target is unknown, and no other reason says why
     # Breathing.
     OUT_OF_WINDOW = "out_of_window"
     PREDICTED_OUT_OF_WINDOW = "predicted_out_of_window"

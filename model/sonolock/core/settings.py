@@ -1,6 +1,7 @@
 """What a session is told about its stream, its geometry in the room and its gate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -113,6 +114,30 @@ class SessionSettings:
             )
         if self.calibration and self.window and len(self.window.low_mm) != 3:
             raise InvalidInputError("with a calibration the window needs the room's three axes")
+
+
+class Settings(TypedDict, total=False):
+    """The fields of `SessionSettings` that can change, as keyword arguments."""
+
+    frame_period_s: float
+    max_age_s: float
+    scanner_delay_s: float
+    horizon_s: float
+    calibration: Calibration | None
+    window: Window | None
+    quorum: int
+    agreement_mm: float
+    dwell_s: float
+    out_of_tolerance_s: float
+    frozen_after_s: float
+    latch_after_s: float
+
+
+def changed(settings: SessionSettings, changes: Settings) -> SessionSettings:
+    """Return the settings with some of them replaced, and checked."""
+    if unknown := changes.keys() - Settings.__annotations__.keys():
+        raise TypeError(f"{min(unknown)!r} is not a setting that can be changed")
+    return replace(settings, **changes)
 
 
 def _check_range(settings: object, **ranges: tuple[float, float]) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Frame, Geometry, Vector
@@ -10,6 +10,7 @@ from sonolock.core.settings import SessionSettings
 
 TARGET_NAME = "target"  # a 3D target's name among a result's landmarks
 MAX_NAME_LENGTH = 64
+SAME_POINT_MM = 1.5  # two clicks on one vessel differ by no more than this
 
 
 def check_name(name: str) -> None:
@@ -32,6 +33,25 @@ def check_point(name: str, point_px: Vector, geometry: Geometry) -> None:
             f"landmark {name!r} at {point_px[0]:g},{point_px[1]:g} "
             f"is outside the {width}x{height} image"
         )
+
+
+def check_points(points_px: Mapping[str, Vector], geometry: Geometry) -> None:
+    """Check the landmarks of one frame together, so that one bad point adds none."""
+    earlier: dict[str, Vector] = {}
+    for name, point_px in points_px.items():
+        check_point(name, point_px, geometry)
+        point_mm = geometry.point_to_mm(point_px)
+        for other, other_mm in earlier.items():
+            if math.dist(point_mm, other_mm) <= SAME_POINT_MM:
+                raise same_point_error(name, other)
+        earlier[name] = point_mm
+
+
+def same_point_error(name: str, other: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"landmark {name!r} is on the same point as {other!r}, which would count one vessel twice; "
+        f"choose another vessel, or re-seed {other!r}"
+    )
 
 
 @dataclass(frozen=True)
@@ -75,6 +95,16 @@ class Snapshot:
     library: bytes = b""  # of a 3D target
     reference: Reference | None = None
     geometry: Geometry | None = None  # for which the reference and the calibration were made
+
+    def parts(self) -> list["Snapshot"]:
+        """Split it into steps of one landmark each, between which a server can track frames."""
+        bare = Snapshot(self.settings, geometry=self.geometry)
+        parts = [
+            replace(bare, seeds=(Seed(seed.frame, {name: point_px}),))
+            for seed in self.seeds
+            for name, point_px in seed.points_px.items()
+        ]
+        return [*parts, replace(self, seeds=())]
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ def find_candidates(engine: Engine, frame: Frame, count: int = 5) -> list[Candid
     candidates = []
     with closing(LandmarkTracker(engine)) as tracker:
         for position_px in salient_points(frame, 6 * count):
-            report = engine.run(tracker.seed("candidate", frame, position_px))
+            track, report = tracker.add(frame, position_px)
+            tracker.remove(track)
             if not report.warnings:
                 candidates.append(Candidate(position_px, report.quality))
     return sorted(candidates, key=lambda candidate: -candidate.quality)[:count]

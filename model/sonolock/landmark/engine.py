@@ -1,37 +1,40 @@
-"""Owns the device: hands out slots, and runs the jobs of many sessions in shared launches."""
+"""Owns the device: hands out slots, and runs the patches of many sessions in shared launches."""
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from sonolock.core.errors import LimitError
+from sonolock.core.errors import DeviceError, InvalidInputError, LimitError
 from sonolock.core.frame import Frame
 from sonolock.landmark.patches import Patch, Point, crop
+from sonolock.landmark.peaks import Peak, read_peak
 from sonolock.landmark.presets import preset_named
-from sonolock.landmark.readings import Reading, to_reading
-from sonolock.landmark.runtime import open_runtime
+from sonolock.landmark.runtime import Runtime
 from sonolock.landmark.weights import Weights, load_weights
 
-T = TypeVar("T")
-Rates = tuple[float, float, float, float]
 
-
-class Job(NamedTuple):
-    """A patch to search for the landmark in a slot or, with `rates`, to learn it from."""
+class PatchRequest(NamedTuple):
+    """Where to cut a patch for the landmark whose filters are in a slot."""
 
     slot: int
     frame: Frame
     centre: Point
     scale: float = 1.0
-    rates: Rates | None = None  # see `Step.learn`
 
 
-# Yields jobs, is sent a reading for each one that searches, and at last returns its result.
-Work = Generator[list[Job], list[Reading], T]
+class Rates(NamedTuple):
+    """How much a filter update takes from its patch. See `Step.learn`."""
+
+    seed: float
+    adaptive: float
+    fusion: float
+    symmetry: float
 
 
 @dataclass(frozen=True)
@@ -58,16 +61,14 @@ class Engine:
         settings = settings or EngineSettings()
         self.weights = weights or load_weights(preset_named(settings.preset), settings.weights)
         self.preset = self.weights.preset
-        self.runtime = open_runtime(
-            settings.runtime, settings.device, self.weights, settings.capacity
-        )
+        self.runtime = _open_runtime(settings, self.weights)
         self._free = list(reversed(range(settings.capacity)))
         self.info = EngineInfo(
             self.preset.name, settings.runtime, self.runtime.device, self.weights.sha256
         )
         self.launches = 0
         self.max_batch = len(self.runtime.inputs.slots)
-        self._lessons: dict[int, tuple[Patch, Rates]] = {}  # by slot
+        self._deferred: dict[int, tuple[Patch, Rates]] = {}  # filter updates, by slot
         cv2.setNumThreads(1)  # waking its threads takes longer than cutting a patch
 
     @property
@@ -75,8 +76,8 @@ class Engine:
         return len(self._free)
 
     @property
-    def has_lessons(self) -> bool:
-        return bool(self._lessons)
+    def has_deferred_updates(self) -> bool:
+        return bool(self._deferred)
 
     def acquire(self) -> int:
         if not self._free:
@@ -84,90 +85,74 @@ class Engine:
         return self._free.pop()
 
     def release(self, slot: int) -> None:
-        self._lessons.pop(slot, None)
+        self._deferred.pop(slot, None)
         self._free.append(slot)
 
-    def run(self, work: Work[T]) -> T:
-        """Drive one piece of work to its end."""
-        try:
-            jobs = next(work)
-            while True:
-                jobs = work.send(self._execute(jobs))
-        except StopIteration as stop:
-            result: T = stop.value
-            return result
-        finally:
-            work.close()
-
-    def run_all(self, works: Sequence[Work[T]]) -> list[T | Exception]:
-        """Drive many in step. One's exception is its result, and does not touch the others."""
-        return self.run(together([_guarded(work) for work in works]))
-
-    def settle(self) -> None:
-        """Launch one batch of the lessons that are waiting, for a caller with time to spare."""
-        self._learn(list(self._lessons)[: self.max_batch])
-
-    def _execute(self, jobs: list[Job]) -> list[Reading]:
-        """No answer depends on a lesson, so it waits until its slot is next used."""
-        searches = [job for job in jobs if job.rates is None]
-        for job in jobs:
-            if job.rates is not None:
-                self._learn([job.slot])
-                patch = np.empty_like(self.runtime.inputs.patches[0])
-                self._lessons[job.slot] = self._crop(job, patch), job.rates
-        if self._lessons:
-            self._learn({job.slot for job in searches})
-        inputs, architecture, readings = self.runtime.inputs, self.preset.architecture, []
-        for start in range(0, len(searches), self.max_batch):
-            batch = searches[start : start + self.max_batch]
-            for row, job in enumerate(batch):
-                inputs.slots[row] = job.slot
-                self._crop(job, inputs.patches[row])
+    def search(self, requests: Sequence[PatchRequest]) -> list[Peak]:
+        """Return the best match in each patch."""
+        if self._deferred:
+            self._apply_updates({request.slot for request in requests})
+        inputs, architecture, peaks = self.runtime.inputs, self.preset.architecture, []
+        for start in range(0, len(requests), self.max_batch):
+            batch = requests[start : start + self.max_batch]
+            for row, request in enumerate(batch):
+                inputs.slots[row] = request.slot
+                self._crop(request, inputs.patches[row])
             self.launches += 1
-            for job, values in zip(batch, self.runtime.locate(len(batch)).tolist(), strict=True):
-                readings.append(to_reading(values, job.centre, job.scale, architecture))
-        return readings
+            for request, out in zip(batch, self.runtime.locate(len(batch)).tolist(), strict=True):
+                peaks.append(read_peak(out, request.centre, request.scale, architecture))
+        return peaks
 
-    def _learn(self, slots: Iterable[int]) -> None:
-        inputs, due = self.runtime.inputs, [slot for slot in slots if slot in self._lessons]
+    def update_filters(self, request: PatchRequest, rates: Rates) -> None:
+        """Learn a landmark's appearance from a patch centred on it.
+
+        A filter update does not affect this frame's result, so only the patch is cut now. The rest
+        is deferred until the slot is next searched, or until the caller has time to spare.
+        """
+        self._apply_updates([request.slot])
+        patch = np.empty_like(self.runtime.inputs.patches[0])
+        self._deferred[request.slot] = self._crop(request, patch), rates
+
+    def apply_deferred_updates(self) -> None:
+        """Launch one batch of the filter updates that are waiting."""
+        self._apply_updates(list(self._deferred)[: self.max_batch])
+
+    def _apply_updates(self, slots: Iterable[int]) -> None:
+        inputs, due = self.runtime.inputs, [slot for slot in slots if slot in self._deferred]
         for start in range(0, len(due), self.max_batch):
             batch = due[start : start + self.max_batch]
             for row, slot in enumerate(batch):
                 inputs.slots[row] = slot
-                inputs.patches[row], inputs.rates[row] = self._lessons[slot]
+                inputs.patches[row], inputs.rates[row] = self._deferred[slot]
             self.launches += 1
             self.runtime.learn(len(batch))
-            for slot in batch:  # only now, so that a lesson whose launch failed is not skipped
-                del self._lessons[slot]
+            for slot in batch:  # only now, so that an update whose launch failed is tried again
+                del self._deferred[slot]
 
-    def _crop(self, job: Job, out: Patch) -> Patch:
-        return crop(job.frame, job.centre, self.preset.architecture.cell_mm * job.scale, out)
-
-
-def together(works: Sequence[Work[T]]) -> Work[list[T]]:
-    """Merge pieces of work, so that each round of their jobs shares a launch."""
-    if len(works) == 1:
-        return [(yield from works[0])]
-    results: dict[int, T] = {}
-    answers: dict[int, list[Reading] | None] = dict.fromkeys(range(len(works)))
-    while True:
-        asked: dict[int, list[Job]] = {}
-        for index, answer in answers.items():
-            try:
-                asked[index] = next(works[index]) if answer is None else works[index].send(answer)
-            except StopIteration as stop:
-                results[index] = stop.value
-        if not asked:
-            return [results[index] for index in range(len(works))]
-        readings = iter((yield [job for jobs in asked.values() for job in jobs]))
-        answers = {
-            index: [next(readings) for job in jobs if job.rates is None]
-            for index, jobs in asked.items()
-        }
+    def _crop(self, request: PatchRequest, out: Patch) -> Patch:
+        cell_mm = self.preset.architecture.cell_mm * request.scale
+        return crop(request.frame, request.centre, cell_mm, out)
 
 
-def _guarded(work: Work[T]) -> Work[T | Exception]:
-    try:
-        return (yield from work)
-    except Exception as error:
-        return error
+def _open_runtime(settings: EngineSettings, weights: Weights) -> Runtime:
+    """Import and start a runtime. Only `auto` may end up on another device than the one asked."""
+    device, capacity = settings.device, settings.capacity
+    if device not in ("cpu", "cuda", "auto"):
+        raise InvalidInputError(f"unknown device {device!r}; choose cpu, cuda or auto")
+    kind: type[Runtime]
+    if settings.runtime == "onnx":
+        from sonolock.landmark.onnx_runtime import OnnxRuntime
+
+        kind = OnnxRuntime
+    elif settings.runtime == "torch":
+        if not find_spec("torch"):
+            raise DeviceError('the torch runtime needs torch: pip install ".[train]"')
+        from sonolock.landmark.torch_runtime import TorchRuntime
+
+        kind = TorchRuntime
+    else:
+        raise InvalidInputError(f"unknown runtime {settings.runtime!r}; choose onnx or torch")
+    if device == "auto" and kind.has_cuda():
+        with suppress(DeviceError):  # a CUDA build on a machine without a GPU
+            return kind(weights, "cuda", capacity)
+    return kind(weights, "cuda" if device == "cuda" else "cpu", capacity)

@@ -17,13 +17,13 @@ class Lookalike:
 
 
 class History:
-    """The confident sightings of one landmark."""
+    """The positions at which one landmark was tracked."""
 
     def __init__(self, position: Point, time_s: float) -> None:
         self.position = self.home = position  # the latest, and the middle of its range
         self.seen_at_s, self.score = time_s, 1.0
         self.lookalikes: list[Lookalike] = []
-        self.has_path = False  # as opposed to scattered sightings, seconds apart
+        self.has_path = False  # as opposed to scattered positions, seconds apart
         self._velocity_mm_s = 0j
         self._path = {position}
 

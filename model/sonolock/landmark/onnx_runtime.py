@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sonolock.core.errors import DeviceError
-from sonolock.landmark.readings import reading_width
+from sonolock.landmark.peaks import output_width
 from sonolock.landmark.runtime import Inputs, launch_sizes, pad
 from sonolock.landmark.weights import SHIPPED, Weights
 
@@ -41,10 +41,10 @@ class OnnxRuntime:
             np.zeros((rows, side, side), np.float32),
             np.zeros((rows, 4), np.float32),
         )
-        self._readings = np.zeros((rows, reading_width(architecture)), np.float32)
+        self._outputs = np.zeros((rows, output_width(architecture)), np.float32)
         self._weights = {name: _value(t, "cpu") for name, t in weights.tensors.items()}
-        self._locate = self._open(f"{weights.preset.name}-locate.onnx", ("network", "gate"))
-        self._learn = self._open(f"{weights.preset.name}-learn.onnx", ("network", "filter"))
+        self._locate = self._open(f"{architecture.name}-locate.onnx", ("network", "gate"))
+        self._learn = self._open(f"{architecture.name}-learn.onnx", ("network", "filter"))
         self._pools = {
             "filters": _value(np.zeros((capacity + 1, *architecture.filter_shape), "f4"), device),
             "templates": _value(
@@ -60,7 +60,7 @@ class OnnxRuntime:
 
     def locate(self, count: int) -> NDArray[np.float32]:
         self._launch(self._locate, self._locates, count)
-        return self._readings[:count]
+        return self._outputs[:count]
 
     def learn(self, count: int) -> None:
         self._launch(self._learn, self._learns, count)
@@ -103,7 +103,7 @@ class OnnxRuntime:
                 binding.bind_cpu_input(name, fed[name])
         # A pool that is both input and output is updated in place.
         outputs = {f"new_{name}": pool for name, pool in self._pools.items()}
-        outputs["readings"] = _value(self._readings[:size], "cpu")
+        outputs["readings"] = _value(self._outputs[:size], "cpu")
         for name in (argument.name for argument in session.get_outputs()):
             binding.bind_ortvalue_output(name, outputs[name])
         return binding, fed

@@ -27,8 +27,13 @@ class Lrn:
 
 @dataclass(frozen=True)
 class Architecture:
-    """What the step computes. The exported graphs depend on all of it."""
+    """What the step computes. The exported graphs depend on all of it.
 
+    Users' weights name their architecture, so a released one never changes. A change is a new
+    architecture with a new name, and the old one stays in `ARCHITECTURES` with its graphs.
+    """
+
+    name: str
     patch_px: int
     cell_mm: float  # the side of a patch's pixel
     contrast_mm: float | None  # the scale of local contrast normalisation
@@ -37,9 +42,9 @@ class Architecture:
     # A head is a share of the channels with a window of its own. The first is the narrowest.
     window_radii_mm: tuple[float, ...]
     head_shares: tuple[float, ...]  # of the score
-    anchor_share: float  # the first frame's filter's share of the score
-    placing_anchor_shares: tuple[float, ...]  # and of each head's say in the position
-    cautions: tuple[float, ...]  # taken off each head's learned say, as a logit
+    seed_share: float  # the seed filter's share of the score; the adaptive filter has the rest
+    placing_seed_shares: tuple[float, ...]  # the same share, per head, in the position
+    head_penalties: tuple[float, ...]  # taken off each head's learned weight, as a logit
     rim_px: int  # the windows are so faint this near their edge that no features are computed
     search_taper: float  # the Tukey parameter of the search window; 1 is a Hann window
     label_sigma_mm: float
@@ -73,7 +78,7 @@ class Architecture:
 
     @property
     def filter_shape(self) -> tuple[int, ...]:
-        """A landmark's filters: head, anchor or adaptive, channel, real or imaginary, bin."""
+        """A landmark's filters: head, seed or adaptive, channel, real or imaginary, bin."""
         bins = (2 * self.band + 1) * (self.band + 1)
         return self.heads, 2, self.layers[-1].channels // self.heads, 2, bins
 
@@ -93,10 +98,10 @@ class Policy:
     scales: tuple[float, ...]
     sub_pixel: bool
     centring: bool  # whether a point near the middle of a round structure is tracked by that middle
-    steadying_s: float  # see `Follower._steadied`; 0 reports each frame's own peak
+    steadying_s: float  # see `Track._steadied`; 0 reports each frame's own peak
     redetect: bool  # without it the best peak is always followed and learned from
     tracking_score: float
-    holding_score: float  # the least that keeps a lock; below it the landmark is lost
+    keeping_score: float  # the least that keeps a lock; below it the landmark is lost
     scale_penalty: float = 0.9925
 
 
@@ -110,6 +115,7 @@ class Preset:
 FAST = Preset(
     "fast",
     Architecture(
+        name="fast-1",
         patch_px=65,
         cell_mm=0.6,
         contrast_mm=5.5,
@@ -122,9 +128,12 @@ FAST = Preset(
         lrn=Lrn(reach=7, floor=1.0, gain=0.05, power=0.5),
         window_radii_mm=(9.5, 15.0),
         head_shares=(0.4, 0.6),
-        anchor_share=0.5,
-        placing_anchor_shares=(0.5, 1.0),  # a wide adaptive filter would slide with the tissue
-        cautions=(0.0, 1.0),  # real tissue deforms round a vessel more than the phantom's does
+        seed_share=0.5,
+        placing_seed_shares=(0.5, 1.0),  # a wide adaptive filter would slide with the tissue
+        head_penalties=(
+            0.0,
+            1.0,
+        ),  # real tissue deforms more than the phantom's does
         rim_px=1,
         search_taper=0.25,
         label_sigma_mm=1.1,
@@ -143,13 +152,14 @@ FAST = Preset(
         steadying_s=0.3,
         redetect=True,
         tracking_score=0.5,
-        holding_score=0.35,
+        keeping_score=0.35,
     ),
 )
 
 PAPER = Preset(
     "paper",
     Architecture(
+        name="paper-1",
         patch_px=125,
         cell_mm=0.25,
         contrast_mm=None,
@@ -157,9 +167,9 @@ PAPER = Preset(
         lrn=Lrn(reach=2, floor=1.0, gain=1e-4 / 5, power=0.75),
         window_radii_mm=(15.125,),  # half the feature map: the same Hann window as the search's
         head_shares=(1.0,),
-        anchor_share=0.0,
-        placing_anchor_shares=(0.0,),
-        cautions=(0.0,),
+        seed_share=0.0,
+        placing_seed_shares=(0.0,),
+        head_penalties=(0.0,),
         rim_px=0,
         search_taper=1.0,
         label_sigma_mm=1.0,  # 4 pixels
@@ -178,11 +188,12 @@ PAPER = Preset(
         steadying_s=0.0,
         redetect=False,
         tracking_score=0.3,
-        holding_score=0.15,
+        keeping_score=0.15,
     ),
 )
 
 PRESETS = {preset.name: preset for preset in (FAST, PAPER)}
+ARCHITECTURES = {one.name: one for one in (FAST.architecture, PAPER.architecture)}
 
 
 def preset_named(name: str) -> Preset:

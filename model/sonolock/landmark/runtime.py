@@ -1,14 +1,11 @@
 """What the engine needs of whatever runs the step."""
 
-from contextlib import suppress
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sonolock.core.errors import DeviceError, InvalidInputError
 from sonolock.landmark.weights import Weights
 
 MAX_BATCH = {"cpu": 8, "cuda": 256}  # on a CPU, larger batches only fall out of the cache
@@ -16,7 +13,7 @@ MAX_BATCH = {"cpu": 8, "cuda": 256}  # on a CPU, larger batches only fall out of
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """Host buffers that the engine fills before a launch, one row per job."""
+    """Host buffers that the engine fills before a launch, one row per patch."""
 
     slots: NDArray[np.int64]
     patches: NDArray[np.float32]
@@ -41,29 +38,6 @@ class Runtime(Protocol):
         """Run `Step.learn` on the first rows of the inputs, whose slots must differ."""
 
 
-def open_runtime(name: str, device: str, weights: Weights, capacity: int) -> Runtime:
-    """Import and start a runtime. Only `auto` may end up on another device than the one asked."""
-    if device not in ("cpu", "cuda", "auto"):
-        raise InvalidInputError(f"unknown device {device!r}; choose cpu, cuda or auto")
-    kind: type[Runtime]
-    if name == "onnx":
-        from sonolock.landmark.onnx_runtime import OnnxRuntime
-
-        kind = OnnxRuntime
-    elif name == "torch":
-        if not find_spec("torch"):
-            raise DeviceError('the torch runtime needs torch: pip install ".[train]"')
-        from sonolock.landmark.torch_runtime import TorchRuntime
-
-        kind = TorchRuntime
-    else:
-        raise InvalidInputError(f"unknown runtime {name!r}; choose onnx or torch")
-    if device == "auto" and kind.has_cuda():
-        with suppress(DeviceError):  # a CUDA build on a machine without a GPU
-            return kind(weights, "cuda", capacity)
-    return kind(weights, "cuda" if device == "cuda" else "cpu", capacity)
-
-
 def launch_sizes(device: str) -> list[int]:
     """A captured graph has a fixed shape, so on a GPU a batch is padded to a power of two."""
     sizes = range(1, MAX_BATCH[device] + 1)
@@ -71,7 +45,7 @@ def launch_sizes(device: str) -> list[int]:
 
 
 def pad(inputs: Inputs, count: int, sizes: list[int], spare_slot: int) -> int:
-    """Return the launch size for `count` jobs, and point the rows beyond them at the spare slot."""
+    """Return the launch size for `count` patches, and point the other rows at the spare slot."""
     size = next(size for size in sizes if size >= count)
     if size > count:
         inputs.slots[count:size] = spare_slot

@@ -9,6 +9,7 @@ import numpy as np
 from sonolock.core.errors import DeviceError
 from sonolock.core.frame import Frame, Geometry
 from sonolock.core.observation import State
+from sonolock.core.tracker import Request
 from sonolock.landmark.engine import Engine
 from sonolock.landmark.tracker import LandmarkTracker
 
@@ -28,16 +29,16 @@ def self_test(engine: Engine) -> None:
     )
     pixels = scene.clip(0, 255).astype(np.uint8)
     with closing(LandmarkTracker(engine)) as tracker:
-        engine.run(tracker.seed("vessel", Frame(pixels, _GEOMETRY, 0.0), _VESSEL_PX))
+        tracker.add(Frame(pixels, _GEOMETRY, 0.0), _VESSEL_PX)
         for index, (right, down) in enumerate(_SHIFTS_PX, 1):
             frame = Frame(np.roll(pixels, (down, right), (0, 1)), _GEOMETRY, index / 10)
-            seen = engine.run(tracker.track(frame))["vessel"]
+            (seen,) = tracker.update(Request(frame))
             truth_mm = _GEOMETRY.to_mm(np.add(_VESSEL_PX, (right, down)))
             error_mm = math.dist(seen.position_mm, truth_mm) if seen.position_mm else math.inf
             if seen.state is not State.TRACKING or not error_mm <= _TOLERANCE_MM:
                 raise _failure(engine, f"a known vessel was {seen.state}, {error_mm:.2f} mm off")
         blank = Frame(np.zeros_like(pixels), _GEOMETRY, (len(_SHIFTS_PX) + 1) / 10)
-        if engine.run(tracker.track(blank))["vessel"].state is State.TRACKING:
+        if tracker.update(Request(blank))[0].state is State.TRACKING:
             raise _failure(engine, "a vessel was tracked in a blank frame")
 
 

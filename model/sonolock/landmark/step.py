@@ -14,7 +14,7 @@ from sonolock.landmark.network import Network
 from sonolock.landmark.presets import Architecture
 
 _SAME_PEAK_MM = 1.9  # the first head may move the peak this far
-_OTHER_PEAK_MM = 4.5  # a rival is at least this far away
+_OTHER_PEAK_MM = 4.5  # the second peak is at least this far away
 _EXCLUDED = 100.0
 _TYPICAL_SCORE = 0.6
 
@@ -31,7 +31,7 @@ class Step(nn.Module):
     cells_mm: Tensor
     shares: Tensor
     mixes: Tensor
-    cautions: Tensor
+    head_penalties: Tensor
     border: Tensor
     zones: Tensor
     zone_terms: Tensor
@@ -44,17 +44,18 @@ class Step(nn.Module):
         self.architecture = architecture
         self.network = Network(architecture)
         self.filter = CorrelationFilter(architecture)
+        # Weights files store these two under their names. They mix the heads: see `trust`.
         self.gate_offsets = nn.Parameter(torch.zeros(architecture.heads, 1))
         self.gate_slopes = nn.Parameter(6 * torch.eye(architecture.heads))
-        reach, anchor = architecture.reach_cells, architecture.anchor_share
+        reach, seed = architecture.reach_cells, architecture.seed_share
         axis = torch.arange(-reach, reach + 1.0)
         inverse_x, inverse_y = self.filter.inverses(*[axis[None] * architecture.cell_mm] * 2)
         cells = torch.cartesian_prod(axis, axis).flip(1).T
         border = (cells.abs() == reach).any(0)
         shares = torch.kron(
-            torch.tensor([architecture.head_shares]), torch.tensor([[anchor, 1 - anchor]])
+            torch.tensor([architecture.head_shares]), torch.tensor([[seed, 1 - seed]])
         )
-        pairs = torch.tensor([(share, 1 - share) for share in architecture.placing_anchor_shares])
+        pairs = torch.tensor([(share, 1 - share) for share in architecture.placing_seed_shares])
         placing = (torch.eye(architecture.heads)[:, :, None] * pairs).flatten(1)
         zones, zone_terms = _zones(cells, border, architecture.cell_mm)
         ring = torch.cartesian_prod(*[torch.arange(-1, 2)] * 2)
@@ -64,7 +65,7 @@ class Step(nn.Module):
             "cells_mm": cells * architecture.cell_mm,
             "shares": shares,
             "mixes": torch.cat([placing, shares.expand_as(placing)], 1).T,
-            "cautions": torch.tensor(architecture.cautions)[:, None],
+            "head_penalties": torch.tensor(architecture.head_penalties)[:, None],
             "border": _EXCLUDED * border,
             "zones": zones,
             "zone_terms": zone_terms,
@@ -76,14 +77,14 @@ class Step(nn.Module):
             self.register_buffer(name, constant.contiguous(), persistent=False)
 
     def locate(self, filters: Tensor, patches: Tensor) -> Tensor:
-        """Search each patch with its landmark's filters. `readings.py` explains the columns."""
+        """Search each patch with its landmark's filters. `peaks.py` names the columns."""
         spectra = self.filter.spectra(self.network(patches))
         correlations = self.filter.correlate(filters, spectra)
         maps = self.filter.responses(correlations, self.inverse_x, self.inverse_y).flatten(2)
         score = self.shares @ maps
         best = (score - self.border).argmax(2).flatten()
-        # From here there are two rows: one places the peak, and the score's finds its rival.
-        trust = self.trust(maps.amax(2, keepdim=True)[:, ::2], self.cautions)
+        # From here there are two rows: one places the peak, and the score's finds the second peak.
+        trust = self.trust(maps.amax(2, keepdim=True)[:, ::2], self.head_penalties)
         mixes = (self.mixes @ trust).reshape(-1, 2, maps.shape[1])
         outside = (self.zones.index_select(0, best) @ self.zone_terms).relu()
         allowed = mixes @ maps - outside
@@ -98,26 +99,26 @@ class Step(nn.Module):
         )
         return torch.cat(columns, 1).flatten(1)
 
-    def trust(self, peaks: Tensor, cautions: Tensor | float = 0.0) -> Tensor:
-        """Weigh the heads' responses for placing, from their anchors' heights (n, head, 1).
+    def trust(self, peaks: Tensor, head_penalties: Tensor | float = 0.0) -> Tensor:
+        """Weigh the heads' responses for placing, from their seed filters' peaks (n, head, 1).
 
         Speckle places a landmark more finely than its outline does, but only while the same
         slice of tissue is in view. The height of the wide head's response tells.
         """
         typical = _TYPICAL_SCORE * self.gate_slopes.sum(1, keepdim=True)
-        return (self.gate_offsets - cautions - typical + self.gate_slopes @ peaks).softmax(1)
+        return (self.gate_offsets - head_penalties - typical + self.gate_slopes @ peaks).softmax(1)
 
     def learn(
         self, filters: Tensor, templates: Tensor, patches: Tensor, rates: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Return the filters and first-frame templates after a patch centred on each landmark.
 
-        `rates` (n, 4) are how much the anchor and the adaptive filter take from the patch, the
+        `rates` (n, 4) are how much the seed and the adaptive filter take from the patch, the
         first frame's share in the fusion, and the symmetry of `CorrelationFilter.fit`.
         """
         features = self.network(patches)
-        anchor_rate, fusion = (rates[:, column, None, None, None, None] for column in (0, 2))
-        templates = _blend(templates, features, anchor_rate)
+        seed_rate, fusion = (rates[:, column, None, None, None, None] for column in (0, 2))
+        templates = _blend(templates, features, seed_rate)
         # Eq. 7 prints a sum, which would halve the response.
         fitted = self.filter.fit(_blend(features, templates, fusion), self.origin_mm, rates[:, 3])
         return _blend(filters, fitted[:, :, None], rates[:, None, :2, None, None, None]), templates
@@ -133,7 +134,7 @@ def apce(responses: Tensor) -> Tensor:
 def _zones(cells: Tensor, border: Tensor, cell_mm: float) -> tuple[Tensor, Tensor]:
     """Factor the penalties on cells far from the best one, on cells near it, and on the border.
 
-    Row b of the first result, times the second, is positive where a peak and a rival may not be if
+    Row b of the first result, times the second, is positive where the two peaks may not be if
     the best cell is b. A squared distance is |b|^2 - 2 b.c + |c|^2, and in whole cells it is exact.
     """
     squares, ones = cells.square().sum(0), torch.ones(len(border))

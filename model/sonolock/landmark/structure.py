@@ -1,5 +1,7 @@
 """How much there is to hold on to round a point, judged from the image alone."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -46,12 +48,20 @@ def clearance(frame: Frame, centre: Point, patch: Patch) -> Patch:
     return np.asarray(cells * _CELL_MM, np.float32)
 
 
-def surroundings(frame: Frame, centre: Point) -> tuple[float, bool]:
-    """Return the prominence at a point, and whether it is too near an edge."""
+class Surroundings(NamedTuple):
+    """What the image shows round a point."""
+
+    prominence: float  # of a blob; a bare edge, such as the diaphragm, has none
+    is_near_edge: bool  # of the fan or the image
+    is_blank: bool
+
+
+def surroundings(frame: Frame, centre: Point) -> Surroundings:
     patch = crop(frame, centre, _CELL_MM, np.empty((65, 65), np.float32))
     near = np.s_[28:37, 28:37]  # a click is seldom on the very centre
     is_near_edge = clearance(frame, centre, patch)[32, 32] < _EDGE_MM
-    return float(prominence(patch)[near].max()), bool(is_near_edge)
+    is_blank = np.ptp(patch[20:45, 20:45]) < 1
+    return Surroundings(float(prominence(patch)[near].max()), bool(is_near_edge), bool(is_blank))
 
 
 def salient_points(frame: Frame, count: int) -> list[Vector]:

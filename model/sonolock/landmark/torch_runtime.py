@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from sonolock.core.errors import DeviceError
-from sonolock.landmark.readings import reading_width
+from sonolock.landmark.peaks import output_width
 from sonolock.landmark.runtime import Inputs, launch_sizes, pad
 from sonolock.landmark.step import Step
 from sonolock.landmark.weights import Weights
@@ -33,7 +33,7 @@ class TorchRuntime:
         host = partial(torch.zeros, pin_memory=device == "cuda")  # so that copies can be captured
         self._slots = host(rows, dtype=torch.int64).fill_(capacity)
         self._patches, self._rates = host(rows, side, side), host(rows, 4)
-        self._readings = host(rows, reading_width(architecture))
+        self._outputs = host(rows, output_width(architecture))
         self.inputs = Inputs(self._slots.numpy(), self._patches.numpy(), self._rates.numpy())
         self._filters = torch.zeros(capacity + 1, *architecture.filter_shape, device=device)
         self._templates = torch.zeros(capacity + 1, *architecture.template_shape, device=device)
@@ -46,7 +46,7 @@ class TorchRuntime:
 
     def locate(self, count: int) -> NDArray[np.float32]:
         self._locates[pad(self.inputs, count, self._sizes, self._spare_slot)]()
-        return self._readings.numpy()[:count]
+        return self._outputs.numpy()[:count]
 
     def learn(self, count: int) -> None:
         self._learns[pad(self.inputs, count, self._sizes, self._spare_slot)]()
@@ -56,8 +56,8 @@ class TorchRuntime:
 
     def _locate(self, size: int) -> None:
         slots, patches = self._upload(size, self._slots, self._patches)
-        readings = self._step.locate(self._filters[slots], patches)
-        self._readings[:size].copy_(readings, non_blocking=True)
+        outputs = self._step.locate(self._filters[slots], patches)
+        self._outputs[:size].copy_(outputs, non_blocking=True)
 
     def _learn(self, size: int) -> None:
         slots, patches, rates = self._upload(size, self._slots, self._patches, self._rates)

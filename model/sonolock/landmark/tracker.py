@@ -1,84 +1,100 @@
-"""The landmarks of one session, tracked in one batch."""
+"""The 2D landmarks of one session, and the update of many sessions in shared launches."""
 
-from sonolock.core.errors import InvalidInputError, NotFoundError
+import math
+from collections.abc import Sequence
+from itertools import islice
+
+from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Frame, Vector
-from sonolock.core.observation import Observation, SeedReport, SeedWarning, State
-from sonolock.core.state import check_point
-from sonolock.landmark.bound import error_bound_mm
-from sonolock.landmark.engine import Engine, Work, together
-from sonolock.landmark.follower import Follower
-from sonolock.landmark.patches import to_pixels, to_point
+from sonolock.core.observation import Observation, SeedReport, SeedWarning
+from sonolock.core.state import SAME_POINT_MM
+from sonolock.core.tracker import Request
+from sonolock.landmark.engine import Engine
+from sonolock.landmark.patches import to_point
+from sonolock.landmark.search import Budget, Search, run_together
 from sonolock.landmark.structure import surroundings
+from sonolock.landmark.track import Track
 
 _FAINT_PROMINENCE = 1.7  # bare speckle seldom reaches it, and nine in ten vessels do
-_BLANK_PROMINENCE = 0.01
 _CLOSE_LIKENESS = 0.6  # any vessel scores about 0.5 for any other
+# In a frame that must not be late, this is enough to survey round four landmarks. Any others wait
+# for a later frame, so that one session's losses cannot delay the rest of a server for long.
+LIVE_SURVEY_PATCHES = 64
 
 
 class LandmarkTracker:
-    """Its verbs return work for the engine to run, and it reads no clock."""
+    """A `Tracker` of 2D landmarks. It reads no clock."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self.followers: dict[str, Follower] = {}
+        self.engine = engine
+        self.tracks: list[Track] = []
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(self.followers)
-
-    def seed(self, name: str, frame: Frame, position_px: Vector) -> Work[SeedReport]:
-        """Start following a point, or start again under an existing name, and judge the choice."""
-        check_point(name, position_px, frame.geometry)
-        position = to_point(frame, position_px)
-        prominence, is_near_edge = surroundings(frame, position)
-        if prominence < _BLANK_PROMINENCE:
+    def add(self, frame: Frame, point_px: Vector) -> tuple[Track, SeedReport]:
+        """Start following a point of a 2D frame, and judge the choice."""
+        point = to_point(frame, point_px)
+        around = surroundings(frame, point)
+        if around.is_blank:
             raise InvalidInputError(
-                f"the image is blank round {position_px[0]:g},{position_px[1]:g}; "
+                f"the image is blank round {point_px[0]:g},{point_px[1]:g}; "
                 "choose a point inside the fan, on a frame that shows tissue"
             )
-        slot = self.followers[name].slot if name in self.followers else self._engine.acquire()
-        follower = self.followers[name] = Follower(
-            slot, self._engine.preset.policy, frame, position
-        )
-        yield from follower.seed(frame)
-        return _judge(follower, prominence, is_near_edge)
-
-    def track(self, frame: Frame) -> Work[dict[str, Observation]]:
-        """Find every landmark in the next frame."""
-        followers = dict(self.followers)
-        states = yield from together([follower.follow(frame) for follower in followers.values()])
-        return {
-            name: self._observe(follower, state, frame)
-            for (name, follower), state in zip(followers.items(), states, strict=True)
+        slot = self.engine.acquire()
+        try:
+            track = Track(self.engine, slot, frame, point)
+        except BaseException:
+            self.engine.release(slot)
+            raise
+        self.tracks.append(track)
+        likeness = max((one.score for one in track.history.lookalikes), default=0.0)
+        faults = {
+            SeedWarning.LOW_STRUCTURE: around.prominence < _FAINT_PROMINENCE,
+            SeedWarning.NEAR_EDGE: around.is_near_edge,
+            SeedWarning.LOOKALIKE: likeness > _CLOSE_LIKENESS,
         }
+        warnings = tuple(warning for warning, applies in faults.items() if applies)
+        quality = around.prominence / (around.prominence + _FAINT_PROMINENCE)
+        return track, SeedReport(quality * 0.6 ** len(warnings), warnings)
 
-    def remove(self, name: str) -> None:
-        if name not in self.followers:
-            raise NotFoundError(f"there is no landmark {name!r}")
-        self._engine.release(self.followers.pop(name).slot)
+    def tracks_at(self, frame: Frame, point_px: Vector) -> list[Track]:
+        """Return the landmarks that lie at a point of a frame."""
+        point = to_point(frame, point_px)
+        return [track for track in self.tracks if track.lies_at(frame, point, SAME_POINT_MM)]
+
+    def remove(self, track: Track) -> None:
+        self.tracks.remove(track)
+        self.engine.release(track.slot)
+
+    def update(self, request: Request) -> list[Observation]:
+        """Find every landmark in the next frame, in the order of `tracks`."""
+        (outcome,) = update_many([(self, request)])
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     def close(self) -> None:
-        for name in self.names:
-            self.remove(name)
-
-    def _observe(self, follower: Follower, state: State, frame: Frame) -> Observation:
-        reading = follower.reading
-        if reading is None or state is State.LOST:
-            return Observation(apce=reading.apce if reading else None)
-        position_px = to_pixels(frame, follower.position)
-        position_mm = frame.geometry.point_to_mm(position_px)
-        is_bounded = state is State.TRACKING
-        bound_mm = error_bound_mm(reading, self._engine.weights.bound) if is_bounded else None
-        return Observation(state, position_px, position_mm, bound_mm, reading.apce)
+        for track in list(self.tracks):
+            self.remove(track)
 
 
-def _judge(follower: Follower, prominence: float, is_near_edge: bool) -> SeedReport:
-    likeness = max((one.score for one in follower.history.lookalikes), default=0.0)
-    faults = {
-        SeedWarning.LOW_STRUCTURE: prominence < _FAINT_PROMINENCE,
-        SeedWarning.NEAR_EDGE: is_near_edge,
-        SeedWarning.LOOKALIKE: likeness > _CLOSE_LIKENESS,
-    }
-    warnings = tuple(warning for warning, applies in faults.items() if applies)
-    quality = prominence / (prominence + _FAINT_PROMINENCE) * 0.6 ** len(warnings)
-    return SeedReport(quality, warnings)
+def update_many(
+    waiting: Sequence[tuple[LandmarkTracker, Request]],
+) -> list[list[Observation] | Exception]:
+    """Update trackers of one engine in shared launches.
+
+    Each gets the observations that it would get alone. If one fails, its outcome is the exception.
+    """
+    searches: list[Search[Observation]] = []
+    for tracker, request in waiting:
+        budget = Budget(LIVE_SURVEY_PATCHES if request.is_live else math.inf)
+        searches += [track.update(request.frame, budget) for track in tracker.tracks]
+    outcomes = iter(run_together(waiting[0][0].engine, searches) if searches else ())
+    return [_all_or_error(list(islice(outcomes, len(tracker.tracks)))) for tracker, _ in waiting]
+
+
+def _all_or_error(outcomes: list[Observation | Exception]) -> list[Observation] | Exception:
+    observations = []
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            return outcome
+        observations.append(outcome)
+    return observations

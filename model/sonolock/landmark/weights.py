@@ -1,9 +1,11 @@
-"""Weights files: safetensors, with a format version and the name of their preset."""
+"""Weights files: safetensors, with a format version and the name of their architecture."""
 
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -12,10 +14,10 @@ from numpy.typing import NDArray
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.files import replacing
-from sonolock.landmark.presets import Architecture, Preset, preset_named
+from sonolock.landmark.presets import ARCHITECTURES, Architecture, Preset, preset_named
 
 FORMAT = "sonolock-weights"
-VERSION = 1
+VERSION = 2
 SHIPPED = Path(__file__).parent / "shipped"
 MAX_BYTES = 64 << 20
 BOUND_TERMS = 6
@@ -32,7 +34,8 @@ class Weights:
     bound: tuple[float, ...]
 
     def save(self, path: Path) -> None:
-        facts = {"version": VERSION, "preset": self.preset.name, "bound": self.bound}
+        names = {"preset": self.preset.name, "architecture": self.preset.architecture.name}
+        facts = {"version": VERSION, **names, "bound": self.bound}
         with replacing(path) as scratch:
             scratch.write_bytes(safetensors.numpy.save(self.tensors, {FORMAT: json.dumps(facts)}))
 
@@ -53,14 +56,13 @@ def load_weights(preset: Preset, path: Path | None = None) -> Weights:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             facts = json.loads((file.metadata() or {})[FORMAT])
-            if facts["version"] != VERSION:
+            if facts["version"] not in (1, VERSION):
                 raise InvalidInputError(
                     f"{path} has format version {facts['version']}; upgrade Sonolock to read it"
                 )
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            weights = Weights(
-                preset_named(facts["preset"]), tensors, tuple(map(float, facts["bound"]))
-            )
+            made_for = replace(preset_named(facts["preset"]), architecture=architecture_of(facts))
+            weights = Weights(made_for, tensors, tuple(map(float, facts["bound"])))
     except InvalidInputError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, OSError) as error:
@@ -68,11 +70,19 @@ def load_weights(preset: Preset, path: Path | None = None) -> Weights:
     if weights.preset.name != preset.name:
         raise InvalidInputError(f"{path} needs --preset {weights.preset.name}, not {preset.name}")
     shapes = {name: t.shape for name, t in tensors.items() if t.dtype == np.float32}
-    if shapes != tensor_shapes(preset.architecture) or len(weights.bound) != BOUND_TERMS:
+    if shapes != tensor_shapes(made_for.architecture) or len(weights.bound) != BOUND_TERMS:
         raise InvalidInputError(f"{path} does not hold the values of the {preset.name} network")
     if not all(np.isfinite(values).all() for values in (*tensors.values(), weights.bound)):
         raise InvalidInputError(f"{path} holds values that are not finite")
     return weights
+
+
+def architecture_of(facts: Mapping[str, Any]) -> Architecture:
+    """Return the architecture that a file's metadata names. Version 1 had one for each preset."""
+    name = facts.get("architecture", f"{facts['preset']}-1")
+    if name not in ARCHITECTURES:
+        raise InvalidInputError(f"the network {name!r} is unknown; upgrade Sonolock to use it")
+    return ARCHITECTURES[name]
 
 
 def tensor_shapes(architecture: Architecture) -> dict[str, tuple[int, ...]]:

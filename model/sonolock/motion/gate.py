@@ -3,30 +3,12 @@
 import math
 from collections.abc import Set
 
-from sonolock.core.frame import Vector
-from sonolock.core.result import Displacement, HoldReason
-from sonolock.core.settings import SessionSettings, Window
+from sonolock.core.result import HoldReason
+from sonolock.core.settings import SessionSettings
+from sonolock.motion.rule import BREATHING
 
-BREATHING = frozenset({HoldReason.OUT_OF_WINDOW, HoldReason.PREDICTED_OUT_OF_WINDOW})
 _RANK = {reason: rank for rank, reason in enumerate(HoldReason)}
-# A limit on an axis within 30 degrees of a 2D image's normal would be a check that cannot fail.
-_BLIND_COSINE = math.cos(math.radians(30))
 _ROUNDING_S = 1e-9
-
-
-def is_inside(target: Displacement, window: Window) -> bool:
-    """Whether the target, widened by its bound, is within every limit. A NaN is not."""
-    bound_mm = target.error_bound_mm
-    axes = zip(window.low_mm, target.room_mm or target.image_mm, window.high_mm, strict=True)
-    return all(low <= mm - bound_mm and mm + bound_mm <= high for low, mm, high in axes)
-
-
-def limits_unseen_axis(window: Window, normal: Vector) -> bool:
-    """Whether the window limits an axis that lies along an image plane's normal."""
-    return any(
-        abs(cosine) > _BLIND_COSINE and (math.isfinite(low) or math.isfinite(high))
-        for low, high, cosine in zip(window.low_mm, window.high_mm, normal, strict=False)
-    )
 
 
 class Gate:
@@ -55,30 +37,30 @@ class Gate:
             HoldReason.DWELL,
         )
 
-    def decide(self, findings: Set[HoldReason], now_s: float, settings: SessionSettings) -> None:
-        """Update the reasons from what is wrong now. Only a fresh frame may come with none."""
+    def decide(self, reasons: Set[HoldReason], now_s: float, settings: SessionSettings) -> None:
+        """Decide from the rule's reasons to hold now. Only a fresh frame may come with none."""
         self._count(now_s)
-        faulty = bool(findings - BREATHING - {HoldReason.OFFLINE})
+        faulty = bool(reasons - BREATHING - {HoldReason.OFFLINE})
         self.latches_at_s = (
             min(self.latches_at_s, now_s + settings.latch_after_s)
             if faulty and self.armed
             else math.inf
         )
         if not self.armed:
-            findings = {*findings, HoldReason.DISARMED}
-        if not findings:
+            reasons = {*reasons, HoldReason.DISARMED}
+        if not reasons:
             self.tolerated_until_s = math.inf
             self._clear_since_s = min(self._clear_since_s, now_s)
             waited = now_s - self._clear_since_s + _ROUNDING_S >= settings.dwell_s
             self.reasons = () if waited else (HoldReason.DWELL,)
             return
-        if self.beam_on and findings <= BREATHING:
+        if self.beam_on and reasons <= BREATHING:
             until_s = min(self.tolerated_until_s, now_s + settings.out_of_tolerance_s)
             if now_s + _ROUNDING_S < until_s:
                 self.tolerated_until_s = until_s
                 return
         self.tolerated_until_s = self._clear_since_s = math.inf
-        self.reasons = _ordered(findings)
+        self.reasons = _ordered(reasons)
 
     def _count(self, now_s: float) -> None:
         if self.armed and self._counted_until_s is not None:

@@ -1,8 +1,11 @@
 """Combining landmarks into one displacement from the reference.
 
-The reference gives each landmark an anchor: where it is when the displacement is zero. The liver
-deforms, so landmarks move by different amounts, and an edit made at full inhale could shift the
-zero. Both corrections here therefore last only until the target next passes its reference.
+The reference gives each landmark a zero: where it is when the target's displacement is zero. A
+landmark is tied to the reference while its zero can be trusted.
+
+The liver deforms, so landmarks move by different amounts. Adding or removing one at full inhale
+could therefore shift the target. Both are corrected for, and each correction lasts only until the
+target next passes its reference, where there is no deformation left to correct.
 """
 
 import math
@@ -11,7 +14,7 @@ from operator import add, sub
 from typing import NamedTuple
 
 from sonolock.core.frame import Vector
-from sonolock.core.state import Reference
+from sonolock.core.state import SAME_POINT_MM, Reference
 
 NEAR_MM = 0.5  # this close to the reference, deformation is too small to matter
 
@@ -43,8 +46,8 @@ class Target:
         self.in_room, self.geometry = reference.in_room, reference.geometry
         self.axes = len(next(iter(reference.positions_mm.values())))
         self.agreement_mm = agreement_mm
-        self._anchors = dict(reference.positions_mm)
-        # How far from the reference the target was when a later landmark's anchor was inferred.
+        self._zeros_mm = dict(reference.positions_mm)
+        # How far from the reference the target was when a later landmark's zero was inferred.
         # Infinite: it has none yet.
         self._tied_at_mm: dict[str, float] = {}
         self._bridge_mm: Vector = (0.0,) * self.axes  # makes up for a removed landmark
@@ -53,17 +56,17 @@ class Target:
 
     @property
     def reference(self) -> Reference | None:
-        return self._reference_of(self._anchors)
+        return self._reference_of(self._zeros_mm)
 
     def trusted_reference(self, names: Collection[str]) -> Reference | None:
-        """Return the best-known anchors alone, from which the rest can be inferred again."""
-        tied = [name for name in self._anchors if self.is_tied(name)]
+        """Return the best-known zeros alone, from which the rest can be inferred again."""
+        tied = [name for name in self._zeros_mm if self.is_tied(name)]
         if any(name in names and self._is_settled(name) for name in tied):
             tied = [name for name in tied if self._is_settled(name)]
         return self._reference_of(tied)
 
     def is_tied(self, name: str) -> bool:
-        return name in self._anchors and self._tied_at_mm.get(name, 0.0) < math.inf
+        return name in self._zeros_mm and self._tied_at_mm.get(name, 0.0) < math.inf
 
     def locate(self, positions_mm: Mapping[str, Vector]) -> Consensus | None:
         """Combine the tracked landmarks. None if no group of them is a majority."""
@@ -77,7 +80,7 @@ class Target:
             newcomer = not self.is_tied(name)
             closer = name in group and distance_mm < self._tied_at_mm.get(name, 0.0)
             if newcomer or (closer and name not in leaders):
-                self._anchors[name] = minus(position_mm, move_mm)
+                self._zeros_mm[name] = minus(position_mm, move_mm)
                 self._tied_at_mm[name] = distance_mm
                 group.add(name)
         if distance_mm < self._bridged_at_mm:
@@ -88,32 +91,37 @@ class Target:
 
     def move_of(self, positions_mm: Mapping[str, Vector]) -> Vector:
         """Return the displacement that other positions of the leaders would mean."""
-        moves_mm = [minus(p, self._anchors[name]) for name, p in positions_mm.items()]
+        moves_mm = [minus(p, self._zeros_mm[name]) for name, p in positions_mm.items()]
         return plus(mean(moves_mm), self._bridge_mm)
 
     def hand_over(self, before: Mapping[str, Vector], new: Mapping[str, Vector]) -> None:
-        """Tie re-seeded landmarks, given one frame's positions with the old points, and the new."""
+        """Tie re-seeded landmarks, given one frame's positions with the old points, and the new.
+
+        The new point inherits the old one's displacement, so something must vouch for the old one:
+        another landmark that agrees with it, or the operator, by choosing the same point again.
+        """
         found = self._consensus(before)
+        agreeing = found[2] if found else set()
         for name, position_mm in new.items():
-            if found:
-                was_right = name in found[2]
-            else:  # without a majority, the operator tells who was right, by choosing it again
+            if agreeing - new.keys():
+                was_right = name in agreeing
+            else:
                 apart_mm = math.dist(before[name], position_mm) if name in before else math.inf
-                was_right = self.is_tied(name) and apart_mm <= self.agreement_mm
+                was_right = self.is_tied(name) and apart_mm <= SAME_POINT_MM
             if was_right:
-                self._anchors[name] = plus(self._anchors[name], minus(position_mm, before[name]))
-            else:  # the old point was lost, or had strayed from the others
+                self._zeros_mm[name] = plus(self._zeros_mm[name], minus(position_mm, before[name]))
+            else:
                 self.untie([name])
 
     def untie(self, names: Iterable[str]) -> None:
-        """Stop trusting anchors, until other landmarks tie them again."""
+        """Stop trusting zeros, until other landmarks tie them again."""
         self._tied_at_mm.update(dict.fromkeys(names, math.inf))
 
     def remove(self, name: str) -> float:
         """Forget a landmark. Return the jump in mm that the target is spared."""
         before = self._consensus(self._latest)
         self._latest = {n: p for n, p in self._latest.items() if n != name}
-        self._anchors.pop(name, None)
+        self._zeros_mm.pop(name, None)
         self._tied_at_mm.pop(name, None)
         after = self._consensus(self._latest)
         if before is None or after is None:
@@ -124,7 +132,7 @@ class Target:
         return math.hypot(*jump_mm)
 
     def _reference_of(self, names: Collection[str]) -> Reference | None:
-        positions_mm = {name: self._anchors[name] for name in names}
+        positions_mm = {name: self._zeros_mm[name] for name in names}
         return Reference(positions_mm, self.in_room, self.geometry) if names else None
 
     def _is_settled(self, name: str) -> bool:
@@ -135,7 +143,7 @@ class Target:
     ) -> tuple[Vector, list[str], set[str]] | None:
         """Return the mean move, whose mean it is, and all who agree."""
         moves_mm = {
-            n: minus(p, self._anchors[n]) for n, p in positions_mm.items() if self.is_tied(n)
+            n: minus(p, self._zeros_mm[n]) for n, p in positions_mm.items() if self.is_tied(n)
         }
         group = self._agreeing(moves_mm)
         if 2 * len(group) <= len(moves_mm):

@@ -9,7 +9,7 @@ import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
 from torch import Tensor, nn
 
-from sonolock.landmark.presets import PRESETS, Architecture
+from sonolock.landmark.presets import ARCHITECTURES, Architecture
 from sonolock.landmark.step import Step
 from sonolock.landmark.weights import SHIPPED
 
@@ -127,9 +127,9 @@ def _without_weights(model: onnx.ModelProto, weights: dict[str, Tensor]) -> onnx
 
 
 def main() -> None:
-    for preset in PRESETS.values():
-        for half, graph in export(preset.architecture).items():
-            (SHIPPED / f"{preset.name}-{half}.onnx").write_bytes(graph.SerializeToString())
+    for name, architecture in ARCHITECTURES.items():
+        for half, graph in export(architecture).items():
+            (SHIPPED / f"{name}-{half}.onnx").write_bytes(graph.SerializeToString())
 
 
 if __name__ == "__main__":

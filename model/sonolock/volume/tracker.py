@@ -3,6 +3,7 @@
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Floats, Frame
 from sonolock.core.observation import Observation, State
+from sonolock.core.tracker import Request
 from sonolock.volume.averaging import Averaging
 from sonolock.volume.estimate import Estimate
 from sonolock.volume.library import Library
@@ -19,6 +20,13 @@ class TargetTracker:
         self._method = Refining(library, appearance) if appearance else Averaging(library)
         self._centre_mm: Floats | None = None
         self._seen_at_s = 0.0
+
+    def update(self, request: Request) -> list[Observation]:
+        """See `Tracker`."""
+        return [self.track(request.frame, request.with_mask)]
+
+    def close(self) -> None:
+        """See `Tracker`. This one holds nothing but memory."""
 
     def track(self, frame: Frame, with_mask: bool = False) -> Observation:
         """Find the target in the next volume."""

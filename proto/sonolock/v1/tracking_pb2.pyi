@@ -105,8 +105,10 @@ class _HoldReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_HoldReason
     HOLD_REASON_PREDICTED_OUT_OF_WINDOW: _HoldReason.ValueType  # 21
     HOLD_REASON_DWELL: _HoldReason.ValueType  # 22
     HOLD_REASON_EXPIRED: _HoldReason.ValueType  # 23
-    """The last two are a receiver's own findings. The server never sends them."""
+    """These two are a receiver's own findings. The server never sends them."""
     HOLD_REASON_DISCONNECTED: _HoldReason.ValueType  # 24
+    HOLD_REASON_NO_TARGET: _HoldReason.ValueType  # 25
+    """The target is unknown, and no other reason says why."""
 
 class HoldReason(_HoldReason, metaclass=_HoldReasonEnumTypeWrapper):
     """Why the beam must be held. A reason that a client does not know is still a reason."""
@@ -138,8 +140,10 @@ HOLD_REASON_OUT_OF_WINDOW: HoldReason.ValueType  # 20
 HOLD_REASON_PREDICTED_OUT_OF_WINDOW: HoldReason.ValueType  # 21
 HOLD_REASON_DWELL: HoldReason.ValueType  # 22
 HOLD_REASON_EXPIRED: HoldReason.ValueType  # 23
-"""The last two are a receiver's own findings. The server never sends them."""
+"""These two are a receiver's own findings. The server never sends them."""
 HOLD_REASON_DISCONNECTED: HoldReason.ValueType  # 24
+HOLD_REASON_NO_TARGET: HoldReason.ValueType  # 25
+"""The target is unknown, and no other reason says why."""
 Global___HoldReason: _TypeAlias = HoldReason  # noqa: Y015
 
 class _SeedWarning:
@@ -560,12 +564,14 @@ class Snapshot(_message.Message):
     REFERENCE_FIELD_NUMBER: _builtins.int
     GEOMETRY_FIELD_NUMBER: _builtins.int
     version: _builtins.int
-    """The version of this format: 1."""
+    """The version of this format: 1 or 2."""
     library: _builtins.bytes
     @_builtins.property
     def settings(self) -> Global___SessionSettings: ...
     @_builtins.property
-    def seeds(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seed]: ...
+    def seeds(self) -> _containers.RepeatedCompositeFieldContainer[Global___Seed]:
+        """From version 2, a seed's frame may cover the field of `geometry` with fewer pixels."""
+
     @_builtins.property
     def reference(self) -> Global___Reference: ...
     @_builtins.property

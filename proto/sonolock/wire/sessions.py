@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Geometry
 from sonolock.core.settings import Calibration, SessionSettings, Window
@@ -12,7 +14,7 @@ from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.enums import PURPOSES
 from sonolock.wire.frames import decode_frame, decode_geometry, encode_frame, encode_geometry
 
-SNAPSHOT_VERSION = 1
+SNAPSHOT_VERSION = 2
 _SETTINGS = [field.name for field in fields(SessionSettings)]
 
 
@@ -110,17 +112,27 @@ def encode_snapshot(snapshot: Snapshot) -> pb.Snapshot:
     return message
 
 
+def parse_snapshot(data: bytes) -> pb.Snapshot:
+    try:
+        return pb.Snapshot.FromString(data)
+    except DecodeError:
+        raise InvalidInputError("this is not a snapshot, or it is damaged") from None
+
+
 def decode_snapshot(
     message: pb.Snapshot, admit: Callable[[Geometry], None] = lambda _: None
 ) -> Snapshot:
-    if message.version != SNAPSHOT_VERSION:
+    if not 1 <= message.version <= SNAPSHOT_VERSION:
         raise InvalidInputError(
-            f"this build reads snapshots of version {SNAPSHOT_VERSION}, not {message.version}"
+            f"this build reads snapshots of version 1 to {SNAPSHOT_VERSION}, not {message.version}"
         )
+    geometry = decode_geometry(message.geometry) if message.HasField("geometry") else None
+    if geometry:
+        admit(geometry)  # the seeds' frames will be enlarged to it
     return Snapshot(
         decode_settings(message.settings),
         tuple(decode_seed(seed, admit) for seed in message.seeds),
         message.library,
         decode_reference(message.reference) if message.HasField("reference") else None,
-        decode_geometry(message.geometry) if message.HasField("geometry") else None,
+        geometry,
     )

@@ -74,8 +74,7 @@ async def serving(settings: ServerSettings) -> AsyncIterator[Server]:
     metrics.follow(credentials)
 
     async with AsyncExitStack() as stack:
-        scheduler = Scheduler(engine, metrics.launch_sessions.observe)
-        stack.callback(scheduler.close)
+        scheduler = Scheduler(engine, time.monotonic, metrics.launch_sessions.observe)
         server = grpc.aio.server(options=_options(settings))
         stack.push_async_callback(server.stop, LAST_RESULTS_S)
         manager = SessionManager(settings, info, scheduler, metrics)

@@ -1,26 +1,28 @@
 """Applies an event to a session. The server and replay both do it here, so they cannot disagree."""
 
+from functools import partial
+
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Frame
 from sonolock.core.observation import SeedReport
 from sonolock.core.result import HoldReason, Result
-from sonolock.landmark.engine import Work
+from sonolock.landmark.engine import Engine
 from sonolock.landmark.tracker import LandmarkTracker
-from sonolock.session.measurement import Measurement
+from sonolock.session.screening import Screening
 from sonolock.session.session import Session
+from sonolock.session.supervisor import Journal
 from sonolock.session.timeline import Arrival
-from sonolock.session.warden import Journal
 from sonolock.v1.recording_pb2 import Event, FrameEvent, RecordingHeader
 from sonolock.wire.enums import REASONS
 from sonolock.wire.sessions import apply_update, decode_reference, decode_settings, decode_snapshot
 
 
 def open_session(
-    header: RecordingHeader, tracker: LandmarkTracker, journal: Journal | None = None
+    header: RecordingHeader, engine: Engine, journal: Journal | None = None
 ) -> Session:
     return Session(
         decode_settings(header.settings),
-        tracker,
+        partial(LandmarkTracker, engine),
         epoch=header.epoch,
         now_s=header.opened_at_s,
         utc_s=header.opened_utc_s,
@@ -29,10 +31,10 @@ def open_session(
     )
 
 
-def measure(session: Session, event: FrameEvent, frame: Frame) -> Work[Measurement]:
-    """The first half of a frame's event. `Session.conclude`, at the event's time, is the second."""
+def screen(session: Session, event: FrameEvent, frame: Frame) -> Screening:
+    """The first step of a frame's event. `Session.decide`, at the event's time, is the last."""
     arrival = Arrival(event.received_at_s, event.age_s, event.pose_age_s, event.dropped)
-    return session.measure(frame, arrival, event.with_mask)
+    return session.screen(frame, arrival, event.with_mask)
 
 
 def reject(session: Session, event: Event) -> Result:
@@ -43,19 +45,19 @@ def reject(session: Session, event: Event) -> Result:
     return session.reject(reason, rejection.detail, event.at_s, captured_at_s, dropped)
 
 
-def edit(session: Session, event: Event, frame: Frame | None) -> Work[SeedReport | None]:
+def edit(session: Session, event: Event, frame: Frame | None) -> SeedReport | None:
     """Apply a control call. `frame` is that of a seed."""
     when = event.at_s, event.author
     match event.WhichOneof("kind"):
         case "seed" if frame:
             point = event.seed
-            return (yield from session.seed(point.name, frame, (point.x_px, point.y_px), *when))
+            return session.seed(point.name, frame, (point.x_px, point.y_px), *when)
         case "library":
             from sonolock.volume.library import Library
 
             session.set_target(Library.from_bytes(event.library), *when)
         case "restore":
-            yield from session.restore(decode_snapshot(event.restore), *when)
+            session.restore(decode_snapshot(event.restore), *when)
         case "remove":
             session.remove(event.remove.name, *when)
         case "update":

@@ -5,37 +5,25 @@ import logging
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass, field
+from contextlib import nullcontext
 
-from sonolock.core.errors import InvalidInputError, NotFoundError, PreconditionError, SonolockError
+from sonolock.core.errors import InvalidInputError, NotFoundError, SonolockError
 from sonolock.core.frame import Frame, Vector
 from sonolock.core.observation import SeedReport
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.state import Snapshot
-from sonolock.landmark.engine import Work
-from sonolock.landmark.tracker import LandmarkTracker
 from sonolock.server import events
 from sonolock.server.archive import Archive
+from sonolock.server.audience import Audience
 from sonolock.server.intake import Incoming
-from sonolock.server.listener import Listener, Outgoing
+from sonolock.server.listener import Listener
 from sonolock.server.logs import log
 from sonolock.server.metrics import Metrics
-from sonolock.server.scheduler import PAUSE_S, Scheduler
-from sonolock.session.measurement import Measurement
-from sonolock.v1.recording_pb2 import Event, Moment, RecordingHeader, RejectionEvent
+from sonolock.server.scheduler import Scheduler
+from sonolock.v1.recording_pb2 import Event, FrameEvent, Moment, RecordingHeader, RejectionEvent
 from sonolock.wire.enums import REASONS
 from sonolock.wire.info import SessionInfo
 from sonolock.wire.mailbox import Mailbox
-from sonolock.wire.results import encode_result
-
-
-@dataclass(slots=True)
-class _Attempt:
-    """One turn of a session at the engine. Which frame it gets is settled only when that starts."""
-
-    incoming: Incoming | None = None
-    event: Event = field(default_factory=Event)
-    started_s: float = 0.0
 
 
 class HostedSession:
@@ -50,23 +38,17 @@ class HostedSession:
         metrics: Metrics,
     ) -> None:
         self.id, self.opened_by, self.lease_s = header.session_id, header.opened_by, lease_s
-        self.session = events.open_session(
-            header, LandmarkTracker(scheduler.engine), archive.journal
-        )
-        self.watchers: set[Listener] = set()
+        self.session = events.open_session(header, scheduler.engine, archive.journal)
+        self.audience = Audience(archive, metrics)
         self.renewed_at_s = header.opened_at_s
         self._archive, self._scheduler, self._metrics = archive, scheduler, metrics
-        self._feeder: Listener | None = None
-        self._feeder_id: tuple[str, str] | None = None
         self._frames: Mailbox[Incoming] = Mailbox()
         self._counts: Counter[str] = Counter()
         self._sent_at_s = 0.0  # of the last frame, on the feeder's clock
         self._dropped = 0  # of which the session has not been told
-        self._armed_s = self._beam_on_s = 0.0  # as far as the metrics know
         self.seeding = asyncio.Lock()  # held from counting the landmarks until they are added
-        self._turn = asyncio.Lock()
+        self._busy = asyncio.Lock()  # held for a frame or an edit
         self._editing = self._faulty = False
-        self._latest: Outgoing | None = None
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.Handle | None = None
         self._wakes_at_s = math.inf
@@ -80,8 +62,8 @@ class HostedSession:
             id=self.id,
             lease_s=self.lease_s,
             opened_by=self.opened_by,
-            has_feeder=self._feeder is not None,
-            watchers=len(self.watchers),
+            has_feeder=self.audience.feeder is not None,
+            watchers=len(self.audience.watchers),
             frames_received=self._counts["received"],
             frames_tracked=self._counts["tracked"],
             frames_dropped=self._counts["dropped"],
@@ -96,39 +78,28 @@ class HostedSession:
     # Streams
 
     async def attach_feeder(self, listener: Listener, name: str, feeder_id: str) -> None:
-        """Make a stream the feeder. Only the same feeder can replace one that is still open."""
         self._check_open()
-        if self._feeder:
-            if not feeder_id or self._feeder_id != (name, feeder_id):
-                raise PreconditionError(
-                    f"session {self.id} has a feeder already; watch it, or stop that feeder first"
-                )
-            self._feeder.end(PreconditionError("the feeder has opened another stream"))
-            self.detach(self._feeder)
-        reconnects = self._feeder_id is not None
-        self._feeder, self._feeder_id = listener, (name, feeder_id)
-        if reconnects:
+        if self.audience.set_feeder(listener, name, feeder_id, self.id):
+            self._drop(self._frames.take() is not None)
             await self.edit(Event(reconnect=Moment(), author=name))
             while len(listener.outbox) > 1:  # an answer to the stream before
                 listener.outbox.take()
 
     def attach_watcher(self, listener: Listener) -> None:
         self._check_open()
-        self.watchers.add(listener)
-        if self._latest:
-            listener.outbox.put(self._latest)
+        self.audience.add_watcher(listener)
 
     def detach(self, listener: Listener) -> None:
-        self.watchers.discard(listener)
-        if listener is self._feeder:
-            self._feeder = None
+        self.audience.watchers.discard(listener)
+        if listener is self.audience.feeder:
+            self.audience.feeder = None
             self._drop(self._frames.take() is not None)
 
     # Frames
 
     def offer(self, incoming: Incoming, feeder: Listener) -> None:
         """Take a frame, in place of one that is still waiting."""
-        if feeder is self._feeder and not self._frames.closed:
+        if feeder is self.audience.feeder and not self._frames.closed:
             self.renew()
             before_s, self._sent_at_s = self._sent_at_s, incoming.sent_at_s or 0.0
             self._scheduler.note_arrival(self._sent_at_s - before_s)
@@ -137,74 +108,61 @@ class HostedSession:
 
     async def _answer_frames(self) -> None:
         while await self._frames.wait():
-            async with self._turn:
-                attempt = _Attempt()
-                try:
-                    if self.session.has_target:
-                        self._take_newest(attempt)
-                        measured = await self._scheduler.aside(self._measure(attempt))
-                    else:
-                        measured = await self._scheduler.track(self._measure_newest(attempt))
-                    if attempt.incoming:
-                        self._conclude(attempt, attempt.incoming, measured)
-                except Exception as error:
-                    self._fail(attempt, error)
+            await self._scheduler.turn()
+            async with self._busy:
+                if incoming := self._frames.take():
+                    event = Event(frame=self._describe(incoming))
+                    try:
+                        await self._answer(incoming, event)
+                    except Exception as error:
+                        self._reject(incoming, event, *self._explain(error))
 
-    def _take_newest(self, attempt: _Attempt) -> None:
-        attempt.incoming = incoming = self._frames.take()
-        if incoming:
-            event = attempt.event.frame
-            event.received_at_s, event.age_s = incoming.received_at_s, incoming.age_s
-            event.pose_age_s, event.dropped = incoming.pose_age_s, self._dropped
-            event.with_mask = incoming.with_mask or any(w.with_frames for w in self.watchers)
-            self._dropped = 0
+    def _describe(self, incoming: Incoming) -> FrameEvent:
+        dropped, self._dropped = self._dropped, 0
+        return FrameEvent(
+            received_at_s=incoming.received_at_s,
+            age_s=incoming.age_s,
+            pose_age_s=incoming.pose_age_s,
+            dropped=dropped,
+            with_mask=incoming.with_mask or any(w.with_frames for w in self.audience.watchers),
+        )
 
-    def _measure_newest(self, attempt: _Attempt) -> Work[Measurement | None]:
-        self._take_newest(attempt)
-        return (yield from self._measure(attempt))
-
-    def _measure(self, attempt: _Attempt) -> Work[Measurement | None]:
-        incoming, attempt.started_s = attempt.incoming, time.monotonic()
-        if incoming is None or incoming.fault or incoming.frame is None:
-            return None
-        return (yield from events.measure(self.session, attempt.event.frame, incoming.frame))
-
-    def _conclude(
-        self, attempt: _Attempt, incoming: Incoming, measured: Measurement | None
-    ) -> None:
-        if measured is None:
-            self._reject(attempt, incoming.fault or HoldReason.BAD_FRAME, incoming.detail)
+    async def _answer(self, incoming: Incoming, event: Event) -> None:
+        """A frame's path: screen it, update the tracker, decide."""
+        if incoming.fault or incoming.frame is None:
+            self._reject(incoming, event, incoming.fault or HoldReason.BAD_FRAME, incoming.detail)
             return
-        attempt.event.at_s = now_s = time.monotonic()
-        result = self.session.conclude(measured, now_s)
-        arrival_s = incoming.received_at_s, incoming.complete_at_s
-        marks_s = (*arrival_s, attempt.started_s, now_s) if measured.tracked else ()
-        self._publish(attempt.event, result, incoming, marks_s)
-        self._count("tracked" if measured.tracked else "rejected")
-        if measured.tracked:
-            self._faulty = False
+        started_s = time.monotonic()
+        screening = events.screen(self.session, event.frame, incoming.frame)
+        tracker = screening.tracker
+        observations = await self._scheduler.update(tracker, screening.request) if tracker else []
+        event.at_s = time.monotonic()
+        result = self.session.decide(screening, observations, event.at_s)
 
-    def _fail(self, attempt: _Attempt, error: Exception) -> None:
+        marks_s = incoming.received_at_s, incoming.complete_at_s, started_s, event.at_s
+        self._publish(event, result, incoming, () if screening.refusal else marks_s)
+        self._count("rejected" if screening.refusal else "tracked")
+        self._faulty &= screening.refusal is not None
+
+    def _explain(self, error: Exception) -> tuple[HoldReason, str]:
         if isinstance(error, InvalidInputError):
-            self._reject(attempt, HoldReason.BAD_FRAME, str(error))
-            return
+            return HoldReason.BAD_FRAME, str(error)
         if not self._faulty:  # one traceback for a run of them
             log(logging.ERROR, "tracker failed", error, session=self.id)
         self._faulty = True
         detail = f"the tracker raised {type(error).__name__}; the server's log has the details"
-        self._reject(attempt, HoldReason.TRACKER_FAULT, detail)
+        return HoldReason.TRACKER_FAULT, detail
 
-    def _reject(self, attempt: _Attempt, reason: HoldReason, detail: str) -> None:
-        incoming = attempt.incoming
+    def _reject(self, incoming: Incoming, tried: Event, reason: HoldReason, detail: str) -> None:
         rejection = RejectionEvent(
             reason=REASONS.number[reason],
             detail=detail,
-            captured_at_s=incoming.frame.captured_at_s if incoming and incoming.frame else None,
-            frame=attempt.event.frame,
+            captured_at_s=incoming.frame.captured_at_s if incoming.frame else None,
+            frame=tried.frame,
         )
         event = Event(at_s=time.monotonic(), rejection=rejection)
         self._publish(event, events.reject(self.session, event), incoming)
-        self._count("rejected", incoming is not None)
+        self._count("rejected")
 
     def _drop(self, frames: int) -> None:
         if frames:
@@ -221,47 +179,39 @@ class HostedSession:
         """Apply a control call between two frames: wholly, even if the caller hangs up."""
         return await asyncio.shield(self._edit(event, frame))
 
-    async def snapshot(self) -> Snapshot:
-        async with self._turn:
+    async def snapshot(self, most_seed_pixels: int) -> Snapshot:
+        async with self._busy:
             self._check_open()
-            if self.session.has_target:
-                return await asyncio.to_thread(self.session.snapshot)
-            return self.session.snapshot()
+            return await asyncio.to_thread(self.session.snapshot, most_seed_pixels)
 
     async def close(self, why: str) -> None:
         """End the session, with a last result to every listener."""
         self._drop(self._frames.take() is not None)
         self._frames.close()
         await asyncio.wait([self._pump])
-        async with self._turn:
+        async with self._busy:
             event = Event(at_s=time.monotonic(), close=why)
             self._publish(event, self.session.close(event.at_s, why))
         if self._timer:
             self._timer.cancel()
-        for listener in filter(None, (self._feeder, *self.watchers)):
-            listener.end()
+        self.audience.end()
         await asyncio.to_thread(self._archive.close)
 
     async def _edit(self, event: Event, frame: Frame | None) -> SeedReport | None:
-        blocks = event.HasField("library") or bool(event.restore.library)
-        if blocks:
-            from sonolock.volume.warmup import warm_up
-
-            self.renewed_at_s = math.inf  # the first time, this can take longer than a lease
-            try:
-                await asyncio.to_thread(warm_up)
-            finally:
-                self.renew()
-        async with self._turn:
+        is_slow = event.HasField("library") or bool(event.restore.library)
+        if is_slow:
+            await self._compile_volume_kernels()
+        elif frame or event.restore.seeds:
+            await self._scheduler.gap_for_edit()
+        # Disarm touches no tracker, so it need not wait for a volume that is being tracked.
+        may_overtake = event.HasField("disarm") and not self._editing
+        async with nullcontext() if may_overtake else self._busy:
             self._check_open()
             self._editing, event.at_s = True, time.monotonic()
-            work = events.edit(self.session, event, frame)
             try:
-                if blocks:
-                    return await self._scheduler.aside(work)
-                if frame or event.HasField("restore"):
-                    return await self._scheduler.edit(work)
-                return self._scheduler.engine.run(work)  # quick, and Disarm must not queue
+                if is_slow:
+                    return await asyncio.to_thread(events.edit, self.session, event, frame)
+                return events.edit(self.session, event, frame)
             except Exception as error:
                 event.refusal = str(error) if isinstance(error, SonolockError) else repr(error)
                 raise
@@ -270,6 +220,15 @@ class HostedSession:
                 self._archive.step(event, frame)
                 self.renew()
                 self._tick()
+
+    async def _compile_volume_kernels(self) -> None:
+        from sonolock.volume.warmup import warm_up
+
+        self.renewed_at_s = math.inf  # the first time, this can take longer than a lease
+        try:
+            await asyncio.to_thread(warm_up)
+        finally:
+            self.renew()
 
     def _check_open(self) -> None:
         if self._frames.closed:
@@ -302,23 +261,5 @@ class HostedSession:
     def _publish(
         self, event: Event, result: Result, answers: Incoming | None = None, marks_s: Vector = ()
     ) -> None:
-        """`marks_s` are when each stage began, for a frame that was tracked."""
-        self._latest = outgoing = Outgoing(encode_result(result), event.at_s, answers)
-        if self._feeder:
-            self._feeder.outbox.put(outgoing)
-        for watcher in self.watchers:
-            watcher.outbox.put(outgoing)
-        frame = answers.frame if answers and not answers.fault else None
-        self._archive.step(event, frame, outgoing.result)
+        self.audience.publish(event, result, self.session.duty_s, answers, marks_s)
         self._set_timer()
-        # Counting can wait until the result has left, and the client has had the CPU to read it.
-        self._loop.call_later(PAUSE_S, self._observe, result, frame, (*marks_s, time.monotonic()))
-
-    def _observe(self, result: Result, frame: Frame | None, marks_s: Vector) -> None:
-        (armed_s, beam_on_s), metrics = self.session.duty_s, self._metrics
-        metrics.observe_result(result)
-        if frame and len(marks_s) > 1:
-            metrics.observe_frame(result, frame.geometry.ndim, marks_s)
-        metrics.armed_seconds.inc(armed_s - self._armed_s)
-        metrics.beam_on_seconds.inc(beam_on_s - self._beam_on_s)
-        self._armed_s, self._beam_on_s = armed_s, beam_on_s

@@ -14,7 +14,7 @@ from sonolock.core.errors import InvalidInputError, NotFoundError, PreconditionE
 from sonolock.core.frame import Geometry
 from sonolock.core.observation import SeedReport
 from sonolock.core.settings import Purpose, SessionSettings
-from sonolock.core.state import Seed
+from sonolock.core.state import Seed, check_points
 from sonolock.server import recording
 from sonolock.server.archive import Archive
 from sonolock.server.hosted import HostedSession
@@ -22,11 +22,12 @@ from sonolock.server.logs import log
 from sonolock.server.metrics import Metrics
 from sonolock.server.scheduler import Scheduler
 from sonolock.server.settings import ServerSettings
+from sonolock.session.session import SNAPSHOT_PIXELS
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.v1.recording_pb2 import Event, RecordingHeader
 from sonolock.wire.errors import UnavailableError, check_limit
 from sonolock.wire.info import ServerInfo, encode_server_info
-from sonolock.wire.sessions import decode_snapshot, encode_settings
+from sonolock.wire.sessions import decode_snapshot, encode_settings, encode_snapshot
 from sonolock.wire.transport import SESSION_KEY, check_session_id
 
 DEFAULT_LEASE_S = 30.0
@@ -50,10 +51,8 @@ class SessionManager:
             metrics.sessions[purpose].set_function(
                 lambda p=purpose: sum(s.session.settings.purpose is p for s in self.sessions)  # type: ignore[misc]
             )
-        metrics.watchers.set_function(lambda: sum(len(s.watchers) for s in self.sessions))
-        metrics.landmarks.set_function(
-            lambda: sum(len(s.session.status.landmarks) for s in self.sessions)
-        )
+        metrics.watchers.set_function(lambda: sum(len(s.audience.watchers) for s in self.sessions))
+        metrics.landmarks.set_function(lambda: sum(len(s.session.names) for s in self.sessions))
         metrics.ready.set_function(lambda: self.accepting)
 
     @property
@@ -107,7 +106,8 @@ class SessionManager:
         self.admit_library(len(snapshot.library))
         hosted = self.open(session_id, snapshot.settings, lease_s, author)
         try:
-            await hosted.edit(Event(restore=message, author=author))
+            for part in snapshot.parts():
+                await hosted.edit(Event(restore=encode_snapshot(part), author=author))
         except BaseException:
             await self.close(hosted, "its snapshot could not be restored")
             raise
@@ -115,6 +115,7 @@ class SessionManager:
 
     async def seed(self, hosted: HostedSession, seed: Seed, author: str) -> dict[str, SeedReport]:
         """Seed one point at a time, so that frames are tracked in between."""
+        check_points(seed.points_px, seed.frame.geometry)
         reports = {}
         async with hosted.seeding:
             self._admit_landmarks(hosted, seed.points_px)
@@ -145,9 +146,12 @@ class SessionManager:
     def admit_points(self, points: int) -> None:
         check_limit("max_landmarks", points, self.settings.max_landmarks)
 
-    def admit_snapshot(self, size_bytes: int) -> None:
-        """Refuse to hand out a snapshot that could not be sent back."""
-        check_limit("max_message_bytes", size_bytes + 1024, self.settings.max_message_bytes)
+    async def snapshot(self, hosted: HostedSession) -> pb.Snapshot:
+        """Return a snapshot that is small enough to be sent back in one message."""
+        most_bytes = self.settings.max_message_bytes
+        snapshot = await hosted.snapshot(min(SNAPSHOT_PIXELS, most_bytes // 2))
+        check_limit("max_message_bytes", len(snapshot.library) + 1024, most_bytes)
+        return encode_snapshot(snapshot)
 
     @contextmanager
     def admit_stream(self, hosted: HostedSession, kind: str) -> Iterator[None]:
@@ -160,7 +164,7 @@ class SessionManager:
             self._streams -= Counter([(hosted, kind)])
 
     def _admit_landmarks(self, hosted: HostedSession, names: Collection[str]) -> None:
-        self.admit_points(len({*hosted.session.status.landmarks, *names}))
+        self.admit_points(len({*hosted.session.names, *names}))
         capacity = self.settings.max_total_landmarks
         used = capacity - self._scheduler.engine.free_slots
         check_limit("max_total_landmarks", used + len(names), capacity)

@@ -10,7 +10,6 @@ from google.protobuf.json_format import MessageToDict
 from sonolock.core.errors import SonolockError
 from sonolock.core.result import Result
 from sonolock.landmark.engine import Engine
-from sonolock.landmark.tracker import LandmarkTracker
 from sonolock.server import events
 from sonolock.server.recording import Recording, Step
 from sonolock.session.session import Session
@@ -27,11 +26,11 @@ class Comparison:
 
 def replay(recording: Recording, engine: Engine) -> Iterator[Comparison]:
     """Yield every step. Results are compared bit for bit, times and masks included."""
-    session = events.open_session(recording.header, LandmarkTracker(engine))
+    session = events.open_session(recording.header, engine)
     try:
         for step in recording.steps():
             try:
-                differences = _compare(step.result, _apply(session, step, engine))
+                differences = _compare(step.result, _apply(session, step))
             except SonolockError as error:
                 differences = () if step.event.refusal else (f"refused in the replay: {error}",)
             yield Comparison(step, differences)
@@ -39,23 +38,25 @@ def replay(recording: Recording, engine: Engine) -> Iterator[Comparison]:
         session.close(recording.header.opened_at_s)
 
 
-def _apply(session: Session, step: Step, engine: Engine) -> Result | None:
+def _apply(session: Session, step: Step) -> Result | None:
     event, frame = step.event, step.frame
     match event.WhichOneof("kind"):
         case "frame" if frame:
-            measured = engine.run(events.measure(session, event.frame, frame))
-            return session.conclude(measured, event.at_s)
+            screening = events.screen(session, event.frame, frame)
+            return session.decide(screening, screening.observe(), event.at_s)
         case "rejection":
             if frame:
                 with suppress(Exception):  # as it failed on the server, leaving the same state
-                    engine.run(events.measure(session, event.rejection.frame, frame))
+                    events.screen(session, event.rejection.frame, frame).observe()
             return events.reject(session, event)
         case "tick":
             return session.tick(event.at_s)
         case "close":
             return session.close(event.at_s, event.close)
         case kind if not event.refusal or kind == "restore":  # which can fail half way
-            engine.run(events.edit(session, event, frame))
+            if kind == "set_reference":  # It was accepted, even if it predates references' grids.
+                event.set_reference.confirm_grid = True
+            events.edit(session, event, frame)
     return None
 
 

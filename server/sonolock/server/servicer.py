@@ -13,7 +13,7 @@ from sonolock.v1 import tracking_pb2 as pb
 from sonolock.v1.recording_pb2 import Event
 from sonolock.wire.info import encode_server_info, encode_session_info
 from sonolock.wire.results import encode_report
-from sonolock.wire.sessions import decode_seed, decode_settings, encode_snapshot
+from sonolock.wire.sessions import decode_seed, decode_settings
 
 
 class TrackingServicer:
@@ -96,10 +96,8 @@ class TrackingServicer:
         return pb.DisarmResponse(session=await self._edit(call, Event(disarm=call.request)))
 
     async def GetSnapshot(self, call: Call[pb.GetSnapshotRequest]) -> pb.GetSnapshotResponse:
-        snapshot = await self._find(call, Right.OPERATE).snapshot()
-        pixels = sum(seed.frame.pixels.size for seed in snapshot.seeds)
-        self._manager.admit_snapshot(pixels + len(snapshot.library))
-        return pb.GetSnapshotResponse(snapshot=encode_snapshot(snapshot))
+        snapshot = await self._manager.snapshot(self._find(call, Right.OPERATE))
+        return pb.GetSnapshotResponse(snapshot=snapshot)
 
     async def TrackFrame(self, call: Call[pb.TrackFrameRequest]) -> None:
         await Feed(call, self._find(call, Right.FEED)).run(self._manager.admit_frame)

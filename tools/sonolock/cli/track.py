@@ -13,13 +13,15 @@ from sonolock.cli import connection
 from sonolock.cli import tracking_options as options
 from sonolock.cli.progress import with_progress
 from sonolock.core.errors import InvalidInputError
-from sonolock.core.frame import Frame, Vector
-from sonolock.core.observation import SeedWarning, State
-from sonolock.offline.runs import LocalRun, RemoteRun, Run, settings_for
+from sonolock.core.frame import Frame
+from sonolock.core.observation import SeedReport, SeedWarning, State
+from sonolock.local import Session
+from sonolock.local.files import checked, settings_for
 from sonolock.offline.table import Sink, writing_table
 from sonolock.sources import Source, open_source
 
 if TYPE_CHECKING:
+    from sonolock.client import Session as RemoteSession
     from sonolock.landmark.engine import Engine
 
 ADVICE = {
@@ -66,7 +68,9 @@ def command(
     points_px = options.parse_landmarks(landmark or [])
     spacing_mm, prefer_2d = options.parse_spacing(spacing), bool(fps and not library)
     source = open_source(path, spacing_mm, fps, list(points_px.values()), prefer_2d)
-    settings = settings_for(source, horizon_ms)
+    if not 0 <= horizon_ms <= 1000:
+        raise InvalidInputError(f"--horizon-ms must be from 0 to 1000, not {horizon_ms:g}")
+    settings = settings_for(source, horizon_ms / 1000)
     _check_input(source, start, bool(points_px), library, masks_out)
     outputs = [file for file in (out, plot, video, masks_out) if file]
     if not points_px and not library:
@@ -88,24 +92,25 @@ def command(
     first = next(frames)
     with ExitStack() as stack:
         sinks = _open_sinks(stack, source, bool(horizon_ms), out, plot, video, masks_out)
-        run: Run
+        session: Session | RemoteSession
         if server:
             client = stack.enter_context(connection.connect(server, ca, cert, key, token_file))
-            run = RemoteRun(settings, client)
+            session = client.session(settings=settings)
         else:
             engine = None if library else options.open_engine(preset, weights, runtime, device)
-            run = LocalRun(settings, engine)
-        stack.enter_context(closing(run))
+            session = Session(settings=settings, engine=engine)
+        stack.enter_context(closing(session))
         if library:
-            run.load_target(library)
+            session.init_target(library)
         else:
-            _seed(run, first, points_px)
+            _warn(session.init_landmarks(first, points_px))
         states: dict[str, Counter[State]] = {}
         total = source.info.frames - start
         for number, frame in enumerate(
             with_progress(chain([first], frames), "Tracking", total), start
         ):
-            result = run.track(frame, with_mask=bool(library and (masks_out or video)))
+            result = session.track(frame, with_mask=bool(library and (masks_out or video)))
+            checked(result, frame)
             for name, seen in result.landmarks.items():
                 states.setdefault(name, Counter())[seen.state] += 1
             for sink in sinks:
@@ -163,8 +168,8 @@ def _open_sinks(
     return sinks
 
 
-def _seed(run: Run, frame: Frame, points_px: dict[str, Vector]) -> None:
-    for name, report in run.seed(frame, points_px).items():
+def _warn(reports: dict[str, SeedReport]) -> None:
+    for name, report in reports.items():
         for warning in report.warnings:
             print(f"warning: {warning}: landmark {name} {ADVICE[warning]}", file=sys.stderr)
 

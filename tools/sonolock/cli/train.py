@@ -45,6 +45,7 @@ def command(
     if not find_spec("torch"):
         raise DeviceError('training needs torch: pip install ".[train]"')
     from sonolock.corpus.material import assemble
+    from sonolock.corpus.outcomes import outcomes
     from sonolock.corpus.phantoms import calibration_clips
     from sonolock.corpus.recordings import find_recordings
     from sonolock.landmark.presets import preset_named
@@ -56,6 +57,7 @@ def command(
     chosen, checkpoint = preset_named(preset or "fast"), out.with_name(f"{out.name}.checkpoint")
     check_writable(out)
     base = load_weights(chosen, None if start == "shipped" else Path(start)) if start else None
+    chosen = base.preset if base else chosen  # older weights keep their own architecture
     recipe = RECIPES[chosen.name].for_fine_tuning() if base else RECIPES[chosen.name]
     recipe = replace(
         recipe, steps=steps or recipe.steps, phantoms=phantoms or recipe.phantoms, seed=seed
@@ -84,7 +86,7 @@ def command(
     scenes = with_progress(
         calibration_clips(count, recipe.calibration_landmarks), "Calibrating", count
     )
-    replace(weights, bound=calibrate(weights, scenes)).save(out)
+    replace(weights, bound=calibrate(outcomes(weights, scenes))).save(out)
     checkpoint.unlink()
     print("Mean error between pairs of frames that training did not see:")
     for name, clips in vars(checks).items():

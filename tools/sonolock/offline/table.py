@@ -8,8 +8,9 @@ from pathlib import Path
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.files import replacing
-from sonolock.core.frame import Frame, Vector
+from sonolock.core.frame import Frame
 from sonolock.core.result import Result
+from sonolock.local.table import columns, rows
 
 # Takes a frame's number in the input, the frame and its result.
 Sink = Callable[[int, Frame, Result], None]
@@ -28,23 +29,11 @@ def writing_table(path: Path, ndim: int, predicted: bool) -> Iterator[Sink]:
     """Write a row per frame and landmark. The file appears only if the block succeeds."""
     if path.suffix.lower() != ".csv":
         raise InvalidInputError(f"--out {path.name} must end in .csv")
-    px, mm = ([f"{axis}_{unit}" for axis in "xyz"[:ndim]] for unit in ("px", "mm"))
-    header = ["frame", "time_s", "landmark", "state", *px, *mm, "error_bound_mm", "apce"]
-    if predicted:
-        header += [f"predicted_{column}" for column in (*px, *mm, "error_bound_mm")]
-
-    def cells(vector: Vector | None) -> list[str]:
-        return [f"{value:.3f}" for value in vector] if vector else [""] * ndim
+    header = columns(ndim, predicted)
 
     def write(number: int, frame: Frame, result: Result) -> None:
-        for name, seen in result.landmarks.items():
-            row = [number, f"{frame.captured_at_s:.6f}", as_text(name), seen.state.value]
-            row += [*cells(seen.position_px), *cells(seen.position_mm)]
-            row += [_cell(seen.error_bound_mm), _cell(seen.apce)]
-            if ahead := seen.prediction:
-                row += [*cells(ahead.position_px), *cells(ahead.position_mm)]
-                row += [_cell(ahead.error_bound_mm)]
-            writer.writerow(row + [""] * (len(header) - len(row)))
+        for _, time_s, *cells in rows(number, frame, result, len(header)):
+            writer.writerow([number, f"{time_s:.6f}", *map(_cell, cells)])
 
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -52,5 +41,7 @@ def writing_table(path: Path, ndim: int, predicted: bool) -> Iterator[Sink]:
         yield write
 
 
-def _cell(value: float | None) -> str:
+def _cell(value: float | str | None) -> str:
+    if isinstance(value, str):
+        return as_text(value)
     return "" if value is None else f"{value:.3f}"

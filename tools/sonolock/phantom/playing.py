@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sonolock.igtl.calibration import px_to_mm
 from sonolock.igtl.contents import Image, Point, encode_image, encode_points, encode_transform
 from sonolock.igtl.hub import Hub
 from sonolock.igtl.messages import Message
-from sonolock.igtl.scans import px_to_mm
 from sonolock.phantom.writing import AnyShot, visible_truth_px
 
 # A probe held still, looking down: the image's x is the room's x, and its depth is -z.

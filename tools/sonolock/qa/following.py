@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -14,8 +13,9 @@ from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Floats, Frame, Vector
 from sonolock.core.observation import Mask, Observation, State
 from sonolock.core.state import TARGET_NAME
+from sonolock.local import Session
+from sonolock.local.files import settings_for
 from sonolock.offline.contours import Contour, read_on_grid
-from sonolock.offline.runs import LocalRun, settings_for
 from sonolock.qa.sequences import Sequence, Truth
 
 if TYPE_CHECKING:
@@ -59,10 +59,11 @@ def follow_landmarks(sequence: Sequence, engine: Engine, progress: Progress) -> 
     tracks = {str(n): Track.empty(sequence, truth) for n, truth in enumerate(sequence.truths)}
     start = min(track.start for track in tracks.values())
     frames = progress(source.frames(start), sequence.name, source.info.frames - start)
-    with closing(LocalRun(settings_for(source), engine)) as run:
+    with Session(settings=settings_for(source), engine=engine) as session:
         for index, frame in enumerate(frames, start):
-            run.seed(frame, {n: t.labels_px[index] for n, t in tracks.items() if t.start == index})
-            for name, seen in run.track(frame).landmarks.items():
+            new = {n: t.labels_px[index] for n, t in tracks.items() if t.start == index}
+            session.init_landmarks(frame, new)
+            for name, seen in session.track(frame).landmarks.items():
                 tracks[name].record(index, seen)
     return list(tracks.values())
 
@@ -82,10 +83,10 @@ def follow_targets(
     for truth in truths:
         track = Track.empty(sequence, truth, given=library is None)
         frames = progress(source.frames(track.start), truth.name, source.info.frames - track.start)
-        with closing(LocalRun(settings_for(source), None)) as run:
-            run.session.set_target(library or _learn(sequence, truth, preset, radius_mm))
+        with Session(settings=settings_for(source)) as session:
+            session.init_target(library or _learn(sequence, truth, preset, radius_mm))
             for index, frame in enumerate(frames, track.start):
-                seen = run.track(frame, with_mask=index in truth.masks)[TARGET_NAME]
+                seen = session.track(frame, with_mask=index in truth.masks)[TARGET_NAME]
                 track.record(index, seen)
                 if index in truth.masks:
                     mask = _read_mask(sequence, truth.masks[index])

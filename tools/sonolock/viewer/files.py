@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 from sonolock.core.errors import InvalidInputError, PreconditionError
 from sonolock.core.frame import Frame, Vector
 from sonolock.core.result import HoldReason, Result
-from sonolock.core.settings import Window
-from sonolock.core.state import TARGET_NAME, Reference, Status
+from sonolock.core.settings import SessionSettings, Window
+from sonolock.core.state import TARGET_NAME, Reference, Status, check_points
+from sonolock.local import Session
+from sonolock.local.files import settings_for
 from sonolock.motion.recent import LONGEST_S
-from sonolock.offline.runs import LocalRun, settings_for
-from sonolock.session.locator import Locator
-from sonolock.session.measurement import Measurement
-from sonolock.session.timeline import Arrival, Timing
+from sonolock.motion.rule import Freshness, SetUp, reasons_to_hold
+from sonolock.session.estimator import Measurement, TargetEstimator
 from sonolock.sources import Source, open_source
 from sonolock.viewer.commands import Command, Place, Remove, SetScale, SetWindow, Zero, existing
 from sonolock.viewer.history import Sample
@@ -54,6 +54,10 @@ class FileReel:
     def loops_from(self) -> int:
         return min((track.start for track in list(self._tracks.values())), default=0)
 
+    @property
+    def _settings(self) -> SessionSettings:
+        return replace(settings_for(self._source), window=self._window)
+
     def time_of(self, index: int) -> float:
         return self._source.time_of(index) if self._source.info.fps else index / PREVIEW_FPS
 
@@ -62,14 +66,13 @@ class FileReel:
         reached = self._catch_up(index)
         busy, result = reached <= index, Result(reasons=(HoldReason.OFFLINE,))
         if self._tracks and not busy:
-            result = self._result(self._locator(), index, self._frame(self._shown, index))
+            result = self._result(self._estimator(), index, self._frame(self._shown, index))
         geometry = source.geometry if source.info.spacing_mm else None
-        settings = replace(settings_for(source), window=self._window)
         return Scene(
             Mode.FILE,
             self._path.resolve().name,
             result,
-            Status(settings, landmarks=tuple(self._tracks), reference=self._reference),
+            Status(self._settings, landmarks=tuple(self._tracks), reference=self._reference),
             self.time_of(index),
             Still(pixels, geometry, self.time_of(index), result.landmarks, index),
             {name: track.report for name, track in self._tracks.items() if track.report},
@@ -81,9 +84,9 @@ class FileReel:
     def samples(self, indices: range) -> list[Sample]:
         if not (self._tracks and indices):
             return []
-        locator, frame = self._locator(), self._frame(self._shown, indices[-1])
+        estimator, frame = self._estimator(), self._frame(self._shown, indices[-1])
         return [
-            Sample.of(self.time_of(n), self._result(locator, n, frame), self._cost_s(n))
+            Sample.of(self.time_of(n), self._result(estimator, n, frame), self._cost_s(n))
             for n in indices
         ]
 
@@ -93,7 +96,7 @@ class FileReel:
                 name = command.name_among(self._tracks)
                 self._place(name, clicked.index, (command.x_px, command.y_px))
             case Remove() if self.ndim == 2:
-                self._tracks.pop(existing(command.name, self._tracks)).run.close()
+                self._tracks.pop(existing(command.name, self._tracks)).session.close()
                 self._reference = None
             case SetWindow():
                 window = command.window()
@@ -116,6 +119,7 @@ class FileReel:
             raise InvalidInputError("a 3D target comes from --library, not from a click")
         if index in self._source.info.invalid_frames:
             raise InvalidInputError(f"frame {index} is marked invalid; choose another")
+        self._check_apart(name, index, point_px)
         # A DICOM image's spacing is that of the region in which the landmarks lie.
         source = self._open(self._scale, self._points_px() | {name: point_px})
         seed = {name: (index, point_px)}
@@ -124,24 +128,36 @@ class FileReel:
         else:
             self._adopt(self._tracks | {name: self._seed(source, name, index, point_px)})
 
+    def _check_apart(self, name: str, index: int, point_px: Vector) -> None:
+        """Each landmark has a session of its own here, so no session can see a double click."""
+        there_px = {
+            other: track.position_px(index)
+            for other, track in self._tracks.items()
+            if other != name
+        }
+        for other, other_px in there_px.items():
+            if other_px:
+                check_points({other: other_px, name: point_px}, self._source.geometry)
+
     def _restart(self, source: Source, seeds: Mapping[str, tuple[int, Vector]]) -> None:
         """Track afresh with another spacing or timing. If that fails, nothing has changed."""
         tracks = {name: self._seed(source, name, *seed) for name, seed in seeds.items()}
         if self._library and not _unknown(source):
-            tracks[TARGET_NAME] = Track(TARGET_NAME, 0, LocalRun(settings_for(source), None))
-            tracks[TARGET_NAME].run.load_target(self._library)
+            tracks[TARGET_NAME] = Track(TARGET_NAME, 0, Session(settings=settings_for(source)))
+            tracks[TARGET_NAME].session.init_target(self._library)
         self._source = source
         self._adopt(tracks)
 
     def _seed(self, source: Source, name: str, index: int, point_px: Vector) -> Track:
         frame = Frame(self._shown.read(index), source.geometry, source.time_of(index))
-        run = LocalRun(settings_for(source), self._engine())
-        return Track(name, index, run, point_px, run.seed(frame, {name: point_px})[name])
+        session = Session(settings=settings_for(source), engine=self._engine())
+        report = session.init_landmarks(frame, {name: point_px})[name]
+        return Track(name, index, session, point_px, report)
 
     def _adopt(self, tracks: dict[str, Track]) -> None:
         for name, track in self._tracks.items():
             if tracks.get(name) is not track:
-                track.run.close()
+                track.session.close()
         self._tracks, self._reference = tracks, None  # it named other points
 
     def _seeds(self) -> dict[str, tuple[int, Vector]]:
@@ -170,24 +186,27 @@ class FileReel:
     def _frame(self, head: Head, index: int) -> Frame:
         return Frame(head.read(index), self._source.geometry, self._source.time_of(index))
 
-    def _locator(self) -> Locator:
-        locator = Locator(replace(settings_for(self._source), window=self._window))
+    def _estimator(self) -> TargetEstimator:
+        estimator = TargetEstimator(self._settings)
         if self._reference:
-            locator.set_reference(self._reference)
-        return locator
+            estimator.set_reference(self._reference)
+        return estimator
 
-    def _result(self, locator: Locator, index: int, any_frame: Frame) -> Result:
+    def _result(self, estimator: TargetEstimator, index: int, any_frame: Frame) -> Result:
         """Judge kept positions as a session would. Only the frame's geometry is used."""
         time_s = self.time_of(index)
         seen = {n: t.seen[index - t.start] for n, t in self._tracks.items() if t.start <= index}
-        measured = Measurement(any_frame, Arrival(time_s), Timing(None), time_s, set(), True, seen)
-        located = locator.locate(measured, self._tracks, void=False)
-        findings = located.findings | {HoldReason.OFFLINE}
+        measured = Measurement(replace(any_frame, captured_at_s=time_s), seen)
+        estimate = estimator.estimate(measured, self._tracks)
+        # The page itself shows whether a file has a reference and a window.
+        set_up = SetUp(has_reference=True)
+        findings = reasons_to_hold(self._settings, set_up, estimate.findings, Freshness())
+        findings -= {HoldReason.NO_WINDOW}
         return Result(
             reasons=tuple(reason for reason in HoldReason if reason in findings),
             captured_at_s=time_s,
-            landmarks={name: located.landmarks[name] for name in seen},
-            target=located.target,
+            landmarks={name: estimate.landmarks[name] for name in seen},
+            target=estimate.findings.target,
         )
 
     def _cost_s(self, index: int) -> float | None:
@@ -197,13 +216,15 @@ class FileReel:
     def _zero(self, duration_s: float, index: int) -> None:
         if any(track.end <= index for track in self._tracks.values()):
             raise PreconditionError("cannot zero until tracking has reached this frame")
-        locator = self._locator()
+        estimator = self._estimator()
         if self._tracks:
             frame = self._frame(self._shown, index)
             first = bisect_left(range(index), self.time_of(index) - LONGEST_S, key=self.time_of)
             for earlier in range(first, index + 1):
-                self._result(locator, earlier, frame)
-        self._reference = locator.average(self._tracks, duration_s)
+                self._result(estimator, earlier, frame)
+        self._reference = estimator.average(
+            self._tracks, duration_s, frame.geometry if self._tracks else None
+        )
 
     def _notice(self) -> str:
         if self.ndim == 3 and not self._library:

@@ -1,7 +1,7 @@
 """Tracking through a file that can be scrubbed.
 
-A tracker cannot go back or skip, so each landmark has a run of its own from the frame on which it
-was placed, and its results are kept. They are those of `sonolock track --start` from that frame.
+A tracker cannot go back or skip, so each landmark has a session of its own from the frame on which
+it was placed, and its results are kept. They are those of `sonolock track --start` from that frame.
 """
 
 import time
@@ -12,7 +12,7 @@ from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Frame, Pixels, Vector
 from sonolock.core.observation import SeedReport
 from sonolock.core.result import Landmark
-from sonolock.offline.runs import LocalRun
+from sonolock.local import Session
 from sonolock.sources import Source
 
 _SKIP_FRAMES = 8  # reading past these few is quicker than seeking
@@ -48,7 +48,7 @@ class Track:
 
     name: str
     start: int
-    run: LocalRun
+    session: Session
     point_px: Vector = ()
     report: SeedReport | None = None
     seen: list[Landmark] = field(default_factory=list)
@@ -59,7 +59,13 @@ class Track:
         """The first frame that has not been tracked."""
         return self.start + len(self.seen)
 
+    def position_px(self, index: int) -> Vector | None:
+        """Where it is in a frame, if that is known."""
+        if index == self.start:
+            return self.point_px
+        return self.seen[index - self.start].position_px if self.start < index < self.end else None
+
     def step(self, frame: Frame) -> None:
         started_s = time.perf_counter()
-        self.seen.append(self.run.track(frame, with_mask=frame.geometry.ndim == 3)[self.name])
+        self.seen.append(self.session.track(frame, with_mask=frame.geometry.ndim == 3)[self.name])
         self.costs_s.append(time.perf_counter() - started_s)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -15,7 +14,7 @@ from sonolock.core.frame import Floats, Vector
 from sonolock.core.observation import State
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import SessionSettings
-from sonolock.offline.runs import RemoteRun, settings_for
+from sonolock.local.files import checked, settings_for
 from sonolock.server.recording import Recording
 from sonolock.sources import Source
 from sonolock.wire.info import ServerInfo, decode_server_info
@@ -52,10 +51,10 @@ def from_scan(
     """Track every frame on the server."""
     frames = source.frames()
     first = next(frames)
-    settings = settings_for(source, 1000 * horizon_s)
-    with closing(RemoteRun(settings, client)) as run:
-        run.seed(first, points_px)
-        results = map(run.track, chain([first], frames))
+    settings = settings_for(source, horizon_s)
+    with client.session(settings=settings) as session:
+        session.init_landmarks(first, points_px)
+        results = (checked(session.track(frame), frame) for frame in chain([first], frames))
         return _collect(source.path, client.info(), results, settings)
 
 

@@ -20,6 +20,7 @@ export const REASONS = {
   bad_frame: "A frame could not be read",
   tracker_fault: "The tracker failed",
   shutdown: "The session has ended",
+  no_target: "The target is unknown",
   out_of_window: "Outside the window",
   predicted_out_of_window: "Predicted to be outside",
   dwell: "Waiting out the dwell time",

@@ -1,27 +1,21 @@
 """Keeps the gate in step with time, numbers the results, and writes the journal."""
 
 import math
-from collections.abc import Callable, Set
+from collections.abc import Callable
 
 from sonolock.core.journal import EntryKind, JournalEntry
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import SILENT_PERIODS, Purpose, SessionSettings
 from sonolock.motion.gate import Gate
-from sonolock.session.locator import Located
+from sonolock.motion.rule import Findings, Freshness, SetUp, reasons_to_hold
+from sonolock.session.estimator import Estimate
 
 Journal = Callable[[JournalEntry], None]
 DROPS_EVERY_S = 1.0  # under overload, drops are summed so that they do not flood the journal
 FIRST_REVISIONS = 1_000_000  # few enough digits for an operator to type
-_BLINDING = {
-    HoldReason.SILENCE,
-    HoldReason.TIME_WENT_BACK,
-    HoldReason.TIME_LEAPT_AHEAD,
-    HoldReason.BAD_FRAME,
-    HoldReason.TRACKER_FAULT,
-}
 
 
-class Warden:
+class GateSupervisor:
     """Whatever falls due between events is applied at its own time, however late it is noticed."""
 
     def __init__(
@@ -32,10 +26,11 @@ class Warden:
         # A session that takes over another's id must not accept an Arm meant for that one.
         self.revision = epoch % FIRST_REVISIONS
         self.jump_mm = 0.0
-        self.standing: Set[HoldReason] = set()  # what is wrong with the set-up, whatever the frame
+        self.set_up = SetUp()
         self._live = settings.purpose is Purpose.LIVE
-        self._findings: Set[HoldReason] = {HoldReason.SILENCE} if self._live else set()
-        self._lapses_s: dict[HoldReason, float] = {}  # when each sets in, unless a frame comes
+        self._findings = Findings()
+        self._freshness = Freshness(is_silent=self._live)
+        self._silent_at_s = self._stale_at_s = math.inf  # unless a frame comes first
         self._journal, self._utc_offset_s = journal, utc_offset_s
         self._sequence = self._dropped = self._drops_noted = 0
         self._drops_noted_at_s = -math.inf
@@ -45,7 +40,7 @@ class Warden:
     @property
     def deadline_s(self) -> float:
         gate = self.gate
-        return min(gate.latches_at_s, gate.tolerated_until_s, *self._lapses_s.values())
+        return min(gate.latches_at_s, gate.tolerated_until_s, self._silent_at_s, self._stale_at_s)
 
     @property
     def has_news(self) -> bool:
@@ -54,29 +49,31 @@ class Warden:
     @property
     def is_blind(self) -> bool:
         """Whether no frame is being tracked, so that the last positions may be of any age."""
-        return not _BLINDING.isdisjoint(self._findings)
+        return self._freshness.is_silent or self._findings.refusal is not None
 
     def catch_up(self, now_s: float) -> None:
         """Apply what has fallen due."""
         while (due_s := self.deadline_s) <= now_s:
-            lapsed = {reason for reason, at_s in self._lapses_s.items() if at_s <= due_s}
-            self._lapses_s = {r: s for r, s in self._lapses_s.items() if r not in lapsed}
-            self._findings = self._findings | lapsed
+            if self._silent_at_s <= due_s:
+                self._silent_at_s = math.inf
+                self._freshness = Freshness(True, self._freshness.is_stale)
+            if self._stale_at_s <= due_s:
+                self._stale_at_s = math.inf
+                self._freshness = Freshness(self._freshness.is_silent, True)
             if self.gate.latches_at_s <= due_s:
                 self.latch(f"a fault lasted {self.settings.latch_after_s:g} s", due_s)
             else:
                 self._decide(due_s)
 
-    def judge(self, findings: Set[HoldReason], age_s: float, now_s: float, detail: str) -> None:
+    def judge(self, findings: Findings, age_s: float, now_s: float, detail: str) -> None:
         """Decide on a frame that is `age_s` old now."""
         self._findings = findings
         if self._live:
             settings = self.settings
-            self._lapses_s = {HoldReason.SILENCE: now_s + SILENT_PERIODS * settings.frame_period_s}
-            if age_s < settings.max_age_s:
-                self._lapses_s[HoldReason.STALE_FRAME] = now_s + settings.max_age_s - age_s
-            else:
-                self._findings = findings | {HoldReason.STALE_FRAME}
+            is_stale = not age_s < settings.max_age_s
+            self._freshness = Freshness(is_stale=is_stale)
+            self._silent_at_s = now_s + SILENT_PERIODS * settings.frame_period_s
+            self._stale_at_s = math.inf if is_stale else now_s + settings.max_age_s - age_s
         self._decide(now_s, detail)
 
     def latch(
@@ -85,7 +82,7 @@ class Warden:
         """Disarm, and void any Arm that was prepared before."""
         self.revision += 1
         self.gate.set_armed(False, now_s)
-        self.gate.decide(self._findings | self.standing, now_s, self.settings)
+        self.gate.decide(self._reasons(), now_s, self.settings)
         self.note(kind, why, now_s, by)
         self._note_gate(now_s)
 
@@ -93,8 +90,8 @@ class Warden:
         if not self.gate.armed:
             self.jump_mm = 0.0
             self.gate.set_armed(True, now_s)
-            if findings := self._findings | self.standing:  # only a frame can turn the beam on
-                self.gate.decide(findings, now_s, self.settings)
+            if reasons := self._reasons():  # only a frame can turn the beam on
+                self.gate.decide(reasons, now_s, self.settings)
         self.note(EntryKind.EDIT, "armed", now_s, author)
         self._note_gate(now_s)
 
@@ -111,7 +108,7 @@ class Warden:
 
     def result(
         self,
-        located: Located,
+        estimate: Estimate,
         now_s: float,
         captured_at_s: float | None = None,
         age_s: float = 0.0,
@@ -121,7 +118,9 @@ class Warden:
         gate = self.gate
         self._sequence += 1
         self._told = gate.reasons, self.revision
-        lapse_s = min(self._lapses_s.values(), default=now_s)
+        lapse_s = min(self._silent_at_s, self._stale_at_s)
+        if lapse_s == math.inf:  # no frame is current
+            lapse_s = now_s
         return Result(
             beam_on=gate.beam_on,
             reasons=gate.reasons,
@@ -133,10 +132,10 @@ class Warden:
             captured_at_s=captured_at_s,
             age_s=age_s,
             valid_for_s=max(0.0, min(lapse_s, gate.tolerated_until_s) - now_s),
-            landmarks=located.landmarks,
-            target=located.target,
-            predicted_target=located.predicted_target,
-            plane_normal=located.plane_normal,
+            landmarks=estimate.landmarks,
+            target=estimate.findings.target,
+            predicted_target=estimate.findings.predicted_target,
+            plane_normal=estimate.plane_normal,
             jump_mm=self.jump_mm,
             dropped=self._dropped,
         )
@@ -148,8 +147,11 @@ class Warden:
             decision = self.gate.beam_on, self.gate.reasons
             self._journal(JournalEntry(kind, *times_s, *numbers, *decision, detail, author))
 
+    def _reasons(self) -> frozenset[HoldReason]:
+        return reasons_to_hold(self.settings, self.set_up, self._findings, self._freshness)
+
     def _decide(self, now_s: float, detail: str = "") -> None:
-        self.gate.decide(self._findings | self.standing, now_s, self.settings)
+        self.gate.decide(self._reasons(), now_s, self.settings)
         self._note_gate(now_s, detail)
 
     def _note_gate(self, now_s: float, detail: str = "") -> None:

@@ -7,34 +7,42 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sonolock.core.errors import PreconditionError
-from sonolock.core.frame import Geometry, Vector
+from sonolock.core.frame import Frame, Geometry, Vector
 from sonolock.core.observation import Observation, State
 from sonolock.core.result import Displacement, HoldReason, Landmark, Prediction
 from sonolock.core.settings import SessionSettings, is_rigid
-from sonolock.core.state import Reference
-from sonolock.motion.gate import is_inside, limits_unseen_axis
+from sonolock.core.state import SAME_POINT_MM, Reference
 from sonolock.motion.predictor import Predictor
 from sonolock.motion.recent import Recent
+from sonolock.motion.rule import Findings
 from sonolock.motion.space import Pose, find_pose
 from sonolock.motion.target import Target, minus, plus
-from sonolock.session.measurement import Measurement
 
 LOST = Landmark()
 
 
 @dataclass(slots=True)
-class Located:
-    """Where everything is in one frame, and what is wrong with that."""
+class Measurement:
+    """What the trackers saw in one frame."""
+
+    frame: Frame
+    seen: Mapping[str, Observation]
+    old_points: Mapping[str, Observation] = field(default_factory=dict)  # of re-seeded landmarks
+    pose_age_s: float = 0.0
+    is_frozen: bool = False
+
+
+@dataclass(slots=True)
+class Estimate:
+    """Where everything is in one frame."""
 
     landmarks: dict[str, Landmark]
-    findings: set[HoldReason]
-    target: Displacement | None = None
-    predicted_target: Displacement | None = None
+    findings: Findings = field(default_factory=Findings)
     plane_normal: Vector | None = None
     handed_over: dict[str, float | None] = field(default_factory=dict)  # each one's jump in mm
 
 
-class Locator:
+class TargetEstimator:
     """Works in the window's frame: the room's with a calibration, and otherwise the image's."""
 
     def __init__(self, settings: SessionSettings) -> None:
@@ -93,6 +101,13 @@ class Locator:
     def axes(self, geometry: Geometry) -> int:
         return 3 if self._settings.calibration else geometry.ndim
 
+    def has_reference(self, geometry: Geometry | None, names: Collection[str]) -> bool:
+        """Whether there is a usable reference, and some landmark's zero in it can be trusted."""
+        target = self.usable_target(geometry)
+        if target is None or target.reference is None:
+            return False
+        return not names or any(map(target.is_tied, names))
+
     def usable_target(self, geometry: Geometry | None) -> Target | None:
         """Return the target, unless its reference is in another frame than the window."""
         target = self.target
@@ -113,66 +128,56 @@ class Locator:
             self._predictors.pop(name, None)
             self._recent.forget(name)
 
-    def locate(self, measured: Measurement, names: Collection[str], void: bool) -> Located:
-        """Place a tracked frame's landmarks. `void` says that the calibration does not apply."""
+    def estimate(
+        self, measured: Measurement, names: Collection[str], is_calibration_void: bool = False
+    ) -> Estimate:
+        """Place a tracked frame's landmarks, and combine them into the target."""
         settings, geometry = self._settings, measured.frame.geometry
-        located = Located(dict.fromkeys(names, LOST), measured.faults)
-        pose = None if void else self._pose(measured)
-        placed = pose is not None or settings.calibration is None
-        if placed and geometry.ndim == 2:
-            located.plane_normal = pose.normal if pose else (0.0, 0.0, 1.0)
-        window = settings.window
-        if window and pose and pose.normal and limits_unseen_axis(window, pose.normal):
-            located.findings.add(HoldReason.UNOBSERVED_AXIS)
+        findings = Findings(is_frozen=measured.is_frozen, quorum=settings.quorum or len(names) or 1)
+        estimate = Estimate(dict.fromkeys(names, LOST), findings)
+        pose = None if is_calibration_void else self._pose(measured, findings)
+        is_placed = pose is not None or settings.calibration is None
+        findings.room_normal = pose.normal if pose else None
+        if is_placed and geometry.ndim == 2:
+            estimate.plane_normal = findings.room_normal or (0.0, 0.0, 1.0)
 
         points: dict[str, Vector] = {}
         ahead: dict[str, Vector] = {}
-        tracking = 0
         for name, seen in measured.seen.items():
-            if name not in located.landmarks:
-                continue
             room_mm = pose.point_to_room(seen.position_mm) if pose and seen.position_mm else None
             prediction = None
-            if position_mm := _vouched_for(seen):
-                tracking += 1
-                if placed:
-                    points[name] = room_mm or position_mm
-                if placed and settings.horizon_s:
+            if position_mm := _tracked_position(seen):
+                points[name] = room_mm or position_mm
+                if is_placed and settings.horizon_s:
                     ahead[name], prediction = self._predict(name, points[name], measured, pose)
-            located.landmarks[name] = Landmark(
+            estimate.landmarks[name] = Landmark(
                 *(seen.state, seen.position_px, seen.position_mm, seen.error_bound_mm),
                 *(seen.apce, seen.mask, room_mm, prediction),
+                evidence=seen.evidence,
             )
-        frozen = HoldReason.FROZEN_IMAGE in measured.faults
-        self._recent.append(measured.time_s, {} if frozen else points)
+        is_usable = is_placed and not measured.is_frozen
+        self._recent.append(measured.frame.captured_at_s, points if is_usable else {})
+        counted = _distinct(points)
+        findings.tracking = len(counted)
 
-        quorum = max(1, settings.quorum or len(names))
-        if tracking < quorum:
-            located.findings.add(HoldReason.TOO_FEW_TRACKING)
         target = self.usable_target(geometry)
-        if target and points:
+        if target and points and is_placed:
             if measured.old_points:
-                _hand_over(target, points, measured.old_points, pose, located)
-            _find_target(target, points, ahead, pose, quorum, located)
-        if window and len(window.low_mm) == self.axes(geometry):
-            if located.target and not is_inside(located.target, window):
-                located.findings.add(HoldReason.OUT_OF_WINDOW)
-            if located.predicted_target and not is_inside(located.predicted_target, window):
-                located.findings.add(HoldReason.PREDICTED_OUT_OF_WINDOW)
-        return located
+                _hand_over(target, points, measured.old_points, pose, estimate)
+            _find_target(target, counted, ahead, pose, estimate)
+        return estimate
 
-    def _pose(self, measured: Measurement) -> Pose | None:
+    def _pose(self, measured: Measurement, findings: Findings) -> Pose | None:
         calibration, frame = self._settings.calibration, measured.frame
         if calibration is None:
             return None
         probe_to_room = calibration.probe_to_room
         if not probe_to_room:
             if frame.probe_to_room is None or not is_rigid(frame.probe_to_room):
-                measured.faults.add(HoldReason.POSE_MISSING)
-                measured.detail = "the frame came without a valid, rigid probe pose"
+                findings.pose_fault = HoldReason.POSE_MISSING
                 return None
-            if not abs(measured.arrival.pose_age_s) <= calibration.max_pose_age_s:
-                measured.faults.add(HoldReason.POSE_STALE)
+            if not abs(measured.pose_age_s) <= calibration.max_pose_age_s:
+                findings.pose_fault = HoldReason.POSE_STALE
                 return None
             probe_to_room = tuple(np.ravel(frame.probe_to_room).tolist())
         return find_pose(probe_to_room, calibration.image_to_probe, frame.geometry.ndim)
@@ -183,7 +188,7 @@ class Locator:
         """Return the coming position in the window's frame, and in the image."""
         if name not in self._predictors:
             self._predictors[name] = Predictor(*_timing(self._settings), axes=len(point_mm))
-        forecast = self._predictors[name].update(measured.time_s, point_mm)
+        forecast = self._predictors[name].update(measured.frame.captured_at_s, point_mm)
         seen, image_mm = measured.seen[name], forecast.position_mm
         if pose and seen.position_mm:
             image_mm = plus(seen.position_mm, pose.move_to_image(minus(image_mm, point_mm)))
@@ -197,10 +202,19 @@ def _timing(settings: SessionSettings) -> tuple[float, float]:
     return settings.horizon_s + settings.scanner_delay_s, settings.frame_period_s
 
 
-def _vouched_for(seen: Observation) -> Vector | None:
+def _tracked_position(seen: Observation) -> Vector | None:
     """Return the position of an observation that is tracking and has a bound."""
     is_sure = seen.state is State.TRACKING and seen.error_bound_mm is not None
     return seen.position_mm if is_sure else None
+
+
+def _distinct(points: Mapping[str, Vector]) -> dict[str, Vector]:
+    """Leave out a landmark that lies on an earlier one, so that no vessel counts twice."""
+    kept: dict[str, Vector] = {}
+    for name, point in points.items():
+        if all(math.dist(point, other) > SAME_POINT_MM for other in kept.values()):
+            kept[name] = point
+    return kept
 
 
 def _hand_over(
@@ -208,17 +222,17 @@ def _hand_over(
     points: dict[str, Vector],
     old_points: Mapping[str, Observation],
     pose: Pose | None,
-    located: Located,
+    estimate: Estimate,
 ) -> None:
-    """Pass each re-seeded landmark's anchor from its old point to its new one."""
+    """Pass each re-seeded landmark's zero from its old point to its new one."""
     before = {name: point for name, point in points.items() if name not in old_points}
     for name, seen in old_points.items():
-        if position_mm := _vouched_for(seen):
+        if position_mm := _tracked_position(seen):
             before[name] = pose.point_to_room(position_mm) if pose else position_mm
     new = {name: points[name] for name in old_points if name in points}
     target.hand_over(before, new)
     for name, point in new.items():
-        located.handed_over[name] = math.dist(before[name], point) if name in before else None
+        estimate.handed_over[name] = math.dist(before[name], point) if name in before else None
 
 
 def _find_target(
@@ -226,24 +240,21 @@ def _find_target(
     points: dict[str, Vector],
     ahead: dict[str, Vector],
     pose: Pose | None,
-    quorum: int,
-    located: Located,
+    estimate: Estimate,
 ) -> None:
-    consensus = target.locate(points)
+    consensus, findings = target.locate(points), estimate.findings
     if consensus is None:
-        tied = any(map(target.is_tied, points))
-        located.findings.add(HoldReason.TOO_FEW_AGREEING if tied else HoldReason.NO_REFERENCE)
+        findings.agreeing = 0 if any(map(target.is_tied, estimate.landmarks)) else None
         return
-    if consensus.agreeing < min(quorum, len(points)):
-        located.findings.add(HoldReason.TOO_FEW_AGREEING)
-    leaders = [located.landmarks[name] for name in consensus.leaders]
+    findings.agreeing = consensus.agreeing
+    leaders = [estimate.landmarks[name] for name in consensus.leaders]
     # Neighbours' errors are largely shared, so averaging is not taken to shrink the bound.
     bounds_mm = [leader.error_bound_mm or 0.0 for leader in leaders]
-    located.target = _displacement(consensus.move_mm, bounds_mm, pose)
+    findings.target = _displacement(consensus.move_mm, bounds_mm, pose)
     if ahead:
         bounds_mm = [leader.prediction.error_bound_mm for leader in leaders if leader.prediction]
         move_mm = target.move_of({name: ahead[name] for name in consensus.leaders})
-        located.predicted_target = _displacement(move_mm, bounds_mm, pose)
+        findings.predicted_target = _displacement(move_mm, bounds_mm, pose)
 
 
 def _displacement(move_mm: Vector, bounds_mm: list[float], pose: Pose | None) -> Displacement:

@@ -1,0 +1,112 @@
+"""The gate's rule: every reason to hold the beam, from what is known at one instant.
+
+`gate.py` adds the only parts that need a memory: arming, the dwell time and the out-of-tolerance
+time. The SDK adds `expired` and `disconnected`, which only a receiver can know.
+"""
+
+import math
+from dataclasses import dataclass
+
+from sonolock.core.frame import Vector
+from sonolock.core.result import Displacement, HoldReason
+from sonolock.core.settings import Purpose, SessionSettings, Window
+
+# These say where the target is. Every other reason says that we cannot be sure where it is.
+BREATHING = frozenset({HoldReason.OUT_OF_WINDOW, HoldReason.PREDICTED_OUT_OF_WINDOW})
+# A limit on an axis within 30 degrees of a 2D image's normal would be a check that cannot fail.
+_UNSEEN_COSINE = math.cos(math.radians(30))
+
+
+@dataclass(frozen=True, slots=True)
+class SetUp:
+    """What is true of a session, whatever the frame."""
+
+    is_closed: bool = False
+    axes: int | None = None  # of the target's displacement, once the image's grid is known
+    has_reference: bool = False
+    is_calibration_void: bool = False  # it was made for another grid
+    has_void_landmarks: bool = False  # they were seeded on another grid
+
+
+@dataclass(slots=True)
+class Findings:
+    """What the latest frame showed."""
+
+    refusal: HoldReason | None = None  # why the frame was not tracked
+    pose_fault: HoldReason | None = None
+    is_frozen: bool = False
+    quorum: int = 0  # how many landmarks must count; 0 if no frame was tracked
+    tracking: int = 0  # landmarks on the same point count once
+    agreeing: int | None = None  # None without a reference to agree about
+    target: Displacement | None = None
+    predicted_target: Displacement | None = None
+    room_normal: Vector | None = None  # of a 2D image
+
+
+@dataclass(frozen=True, slots=True)
+class Freshness:
+    """Whether the latest frame still counts."""
+
+    is_silent: bool = False  # the next frame is overdue
+    is_stale: bool = False  # the image is older than `max_age_s`
+
+
+def reasons_to_hold(
+    settings: SessionSettings, set_up: SetUp, findings: Findings, freshness: Freshness
+) -> frozenset[HoldReason]:
+    """Return every reason that is active. There is none only for a known target in the window."""
+    window = settings.window
+    if window and set_up.axes not in (None, len(window.low_mm)):
+        window = None
+    target, predicted, agreeing = findings.target, findings.predicted_target, findings.agreeing
+    active = {
+        # The session is not set up to gate.
+        HoldReason.OFFLINE: settings.purpose is not Purpose.LIVE,
+        HoldReason.SHUTDOWN: set_up.is_closed,
+        HoldReason.NO_WINDOW: window is None,
+        HoldReason.NO_REFERENCE: not set_up.has_reference,
+        HoldReason.CALIBRATION_VOID: set_up.is_calibration_void,
+        HoldReason.GEOMETRY_CHANGED: set_up.has_void_landmarks,
+        HoldReason.UNOBSERVED_AXIS: _limits_unseen_axis(window, findings.room_normal),
+        # The picture may not show the present.
+        HoldReason.SILENCE: freshness.is_silent,
+        HoldReason.STALE_FRAME: freshness.is_stale,
+        HoldReason.FROZEN_IMAGE: findings.is_frozen,
+        # The landmarks do not say where the target is.
+        HoldReason.TOO_FEW_TRACKING: findings.tracking < findings.quorum,
+        HoldReason.TOO_FEW_AGREEING: (
+            agreeing is not None and agreeing < min(findings.quorum, findings.tracking)
+        ),
+        # The target is not where it should be.
+        HoldReason.OUT_OF_WINDOW: _is_outside(target, window),
+        HoldReason.PREDICTED_OUT_OF_WINDOW: _is_outside(predicted, window),
+    }
+    reasons = {reason for reason, is_active in active.items() if is_active}
+    reasons.update(filter(None, (findings.refusal, findings.pose_fault)))
+
+    # The absence of faults is not enough: the beam needs a target that was measured in this frame.
+    is_known = target is not None and (predicted is not None or not settings.horizon_s)
+    if not is_known and reasons <= BREATHING:
+        reasons.add(HoldReason.NO_TARGET)
+    return frozenset(reasons)
+
+
+def _is_outside(target: Displacement | None, window: Window | None) -> bool:
+    """Whether the target, widened by its bound, passes any limit. A NaN does."""
+    if target is None or window is None:
+        return False
+    move_mm, bound_mm = target.room_mm or target.image_mm, target.error_bound_mm
+    return len(move_mm) != len(window.low_mm) or not all(
+        low <= mm - bound_mm and mm + bound_mm <= high
+        for low, mm, high in zip(window.low_mm, move_mm, window.high_mm, strict=True)
+    )
+
+
+def _limits_unseen_axis(window: Window | None, normal: Vector | None) -> bool:
+    """Whether the window limits an axis that lies along an image plane's normal."""
+    if window is None or normal is None:
+        return False
+    return any(
+        abs(cosine) > _UNSEEN_COSINE and (math.isfinite(low) or math.isfinite(high))
+        for low, high, cosine in zip(window.low_mm, window.high_mm, normal, strict=False)
+    )

@@ -1,0 +1,115 @@
+"""Tracking through a whole file or array in one call."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from sonolock.core.errors import InvalidInputError, SonolockError
+from sonolock.core.frame import Frame, Vector
+from sonolock.core.images import Spacing, as_frame, as_spacing
+from sonolock.core.result import HoldReason, Result
+from sonolock.core.settings import SessionSettings
+from sonolock.local.session import Session
+from sonolock.local.table import Row, columns, rows
+
+if TYPE_CHECKING:
+    from sonolock.landmark.engine import Engine
+    from sonolock.sources import Source
+
+DEFAULT_FPS = 1 / SessionSettings().frame_period_s
+_FAILURES = {HoldReason.BAD_FRAME, HoldReason.TRACKER_FAULT, HoldReason.SHUTDOWN}
+_FAILURES |= {HoldReason.DISCONNECTED, HoldReason.GEOMETRY_CHANGED}
+
+
+def track(
+    frames: str | PathLike[str] | ArrayLike,
+    landmarks_px: Mapping[str, Vector] | None = None,
+    *,
+    spacing_mm: Spacing = None,
+    fps: float | None = None,
+    start: int = 0,
+    horizon_s: float = 0.0,
+    library: bytes | Path | str | None = None,
+    engine: Engine | None = None,
+) -> dict[str, NDArray[Any]]:
+    """Do what `sonolock track` does, and return the columns of its CSV file by name.
+
+    `frames` is a file, a folder, or an array whose first axis is time. `landmarks_px` are x and y
+    by name, in frame `start`. For volumes, give `library` instead. `spacing_mm` and `fps` override
+    what a file says; an array needs `spacing_mm`, and is taken to be at 20 Hz without `fps`.
+    A missing value is NaN. `pandas.DataFrame` takes the result as it is.
+    """
+    if bool(landmarks_px) == (library is not None):
+        raise InvalidInputError("give either landmarks for 2D frames or a library for volumes")
+    points_px = dict(landmarks_px or {})
+    if isinstance(frames, str | PathLike):
+        from sonolock.sources import open_source
+
+        source = open_source(
+            frames, spacing_mm, fps, list(points_px.values()), bool(fps and points_px)
+        )
+        stream, fps = source.frames(start), source.info.fps
+    else:
+        fps = DEFAULT_FPS if fps is None else fps
+        stream = _frames_of(np.asarray(frames), spacing_mm, fps, start, 2 if points_px else 3)
+    table: list[Row] = []
+    with Session(settings=_settings(fps, horizon_s), engine=engine) as session:
+        for number, frame in enumerate(stream, start):
+            if number == start:
+                header = columns(frame.geometry.ndim, bool(horizon_s))
+                if library is None:
+                    session.init_landmarks(frame, points_px)
+                else:
+                    session.init_target(library)
+            table += rows(number, frame, session.track(frame), len(header))
+    return {
+        name: _array(cells) for name, cells in zip(header, zip(*table, strict=True), strict=True)
+    }
+
+
+def checked(result: Result, frame: Frame) -> Result:
+    """Raise if a server did not track a file's frame, which would pass for a lost landmark."""
+    failures = _FAILURES.intersection(result.reasons)
+    if failures or result.captured_at_s is None:
+        cause = result.detail or ", ".join(failures or result.reasons)
+        raise SonolockError(f"the frame at {frame.captured_at_s:g} s was not tracked: {cause}")
+    return result
+
+
+def settings_for(source: Source, horizon_s: float = 0.0) -> SessionSettings:
+    """Return the settings of an offline session on a file."""
+    return _settings(source.info.fps, horizon_s)
+
+
+def _settings(fps: float | None, horizon_s: float) -> SessionSettings:
+    period_s = min(max(1 / (fps or 1), 0.001), 60.0)
+    return SessionSettings(frame_period_s=period_s, horizon_s=horizon_s)
+
+
+def _frames_of(
+    array: NDArray[Any], spacing_mm: Spacing, fps: float, start: int, ndim: int
+) -> Iterator[Frame]:
+    if not 0 < fps < math.inf:
+        raise InvalidInputError(f"fps must be a positive number, not {fps}")
+    if array.ndim <= ndim:
+        raise InvalidInputError(
+            f"an array of shape {array.shape} is no sequence of {ndim}D frames: "
+            "its first axis must be time"
+        )
+    if not 0 <= start < len(array):
+        raise InvalidInputError(f"there is no frame {start}: the array has {len(array)} frames")
+    if spacing_mm is not None and np.size(spacing_mm) == 1:
+        spacing_mm = tuple(np.repeat(spacing_mm, ndim).tolist())
+    spacing = as_spacing(spacing_mm)
+    return (as_frame(array[number], spacing, number / fps) for number in range(start, len(array)))
+
+
+def _array(cells: Iterable[object]) -> NDArray[Any]:
+    return np.array([math.nan if cell is None else cell for cell in cells])
