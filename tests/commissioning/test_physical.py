@@ -39,12 +39,13 @@ def score(
     log_start_s=None,
     spoil=lambda t: 0,
     log_s=40,
+    start_s=START_S,
     came=lambda t: t >= 0,
     dropped=np.zeros_like,
 ):
     times_s, logged_s = np.arange(0, 25, 0.05), np.arange(0, log_s, 0.1)
     noise_mm = np.random.default_rng(0).normal(0, 0.1, (len(times_s), 2))
-    measured_mm = 60 + np.multiply(gain, path(times_s + START_S)) + noise_mm
+    measured_mm = 60 + np.multiply(gain, path(times_s + start_s)) + noise_mm
     measured_mm += np.transpose([spoil(times_s)])
     series = times_s, 0 * times_s, measured_mm, np.nan * measured_mm, dropped(times_s)
     tracked = TrackedMotion(None, 0, 0.05, ("x", "y"), *(rows[came(times_s)] for rows in series))
@@ -89,18 +90,29 @@ def test_a_sine_proves_its_direction_only_with_a_known_start():
     assert "Direction" in score(sine_mm, gain=-1, log_start_s=START_S)[1]
 
 
-@pytest.mark.parametrize("log_s", [26, 40])
-@pytest.mark.parametrize("step_s", [6, 15, 24])
-def test_one_step_proves_its_direction_wherever_it_comes(step_s, log_s):
+@pytest.mark.parametrize(
+    ("start_s", "step_s", "log_s"),
+    [(3, 6, 26), (3, 25, 70), (8, 11, 25), (8, 20, 25), (-2, 10, 12)],
+)
+def test_one_step_proves_its_direction_wherever_it_comes(start_s, step_s, log_s):
+    """The tracking starts `start_s` into the log, and lasts 25 s."""
+
     def step_mm(times_s):
         return np.multiply.outer(np.clip((times_s - step_s) / 0.5, 0, 1), (5, 0))
 
-    outcome, failed = score(step_mm, log_s=log_s)
+    outcome, failed = score(step_mm, log_s=log_s, start_s=start_s)
     assert not failed
-    assert "fits 3.3" in " ".join(outcome.notes)
+    fitted_s = float(re.search(r"fits (\S+) s", " ".join(outcome.notes))[1])
+    assert fitted_s == pytest.approx(start_s, abs=0.03)
     (direction,) = [check for check in outcome.checks if "Direction" in check.name]
     assert (direction.low, direction.value > 4) == (1.5, True)
-    assert "Direction of x" in score(step_mm, gain=-1, log_s=log_s)[1]
+    assert "Direction of x" in score(step_mm, gain=-1, log_s=log_s, start_s=start_s)[1]
+
+
+def test_a_repeating_motion_is_scored_whole_so_that_a_drift_shows():
+    outcome, failed = score(sine_mm, spoil=lambda t: 0.1 * t, log_s=30)
+    assert "Mean error in x" in failed
+    assert "25 s of the 25 s" in " ".join(outcome.notes)
 
 
 def test_axes_can_be_reversed_still_or_skipped():

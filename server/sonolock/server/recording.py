@@ -100,8 +100,8 @@ class Coverage:
         if self.is_complete:
             return f"The recording ends with the session, at {when}."
         return (
-            f"The recording stops before the session's end, at {when}: the server was killed, "
-            "could not write, or is still writing. Nothing is known of the time after that."
+            f"The recording stops before the session's end, at {when}, as when the server is "
+            "killed, cannot write or is still writing. Nothing is known of the time after that."
         )
 
 

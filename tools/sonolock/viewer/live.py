@@ -18,7 +18,7 @@ from sonolock.viewer.scene import Mode, Scene, Still
 from sonolock.wire.info import SessionInfo
 
 POLL_S = 0.5
-BACKLOG = 4  # so that a tick does not displace the frame before it
+BACKLOG = 4  # results kept, so that one without an image does not push out the last with one
 
 
 @asynccontextmanager
@@ -44,7 +44,7 @@ async def _only_session(client: AsyncClient, address: str) -> str:
 
 
 class LiveFeed(Feed):
-    """It stays with one id: another session could be another patient."""
+    """Follows one session id and no other, since another session could be another patient."""
 
     def __init__(
         self, title: str, session: AsyncSession, watcher: AsyncWatcher, info: SessionInfo
@@ -68,7 +68,7 @@ class LiveFeed(Feed):
         await asyncio.gather(self._follow(), self._poll())
 
     async def apply(self, command: Command, clicked: Still | None) -> None:
-        if isinstance(command, Disarm):  # it waits for nothing
+        if isinstance(command, Disarm):  # it must not queue behind another command
             self._adopt(await self._session.disarm())
             return
         async with self._in_order:
@@ -139,7 +139,7 @@ class LiveFeed(Feed):
         if info.epoch != self._info.epoch:
             self._reports = {}
         elif info.revision < self._info.revision:
-            return  # an answer that was overtaken
+            return  # a newer answer has already arrived
         self._info = info
         self._reports = {n: report for n, report in self._reports.items() if n in info.landmarks}
         self.announce()

@@ -66,7 +66,7 @@ class Page:
         if self._news:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), HEARTBEAT_S)
-        # Read before the scene is, so that the page can only underrate how long it holds.
+        # The clock is read before the scene, so the page may expire it early, but never late.
         waited_s = time.monotonic() - asked_s
         self._news, scene = feed.news, feed.scene()
         cut, samples = feed.history.since(self._cursor)

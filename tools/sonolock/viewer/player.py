@@ -17,7 +17,7 @@ LONGEST_GAP_S = 1.0  # a longer one between two frames is cut short
 
 
 class Reel(Protocol):
-    """Numbered scenes. Its calls block, and are made one at a time."""
+    """A file or recording as numbered scenes. Its calls block, and are made one at a time."""
 
     @property
     def count(self) -> int: ...

@@ -19,7 +19,7 @@ HOST = "127.0.0.1"
 STATIC = Path(__file__).parent / "static"
 MAX_PAGES = 16
 MAX_COMMAND_BYTES = 4096
-PING_S = 30.0  # frees the place of a page that vanished without a word
+PING_S = 30.0  # a page that stops answering pings no longer counts towards the limit on pages
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from sonolock.qa.commissioning.record import is_known
 
 GRID_S = 0.02
 SHORTEST_S = 2.0
-LEAST_OVERLAP = 0.8  # of the shorter of the two
+LEAST_FRAMES = 10
+LEAST_OVERLAP = 0.25  # of the shorter of the two
 NEAR_S = 0.5  # how far a given start may be refined
 NOISE_MM = 0.1  # differences below a tracker's noise must not tell two fits apart
 
@@ -23,7 +24,7 @@ class Fit(NamedTuple):
     """The best alignment in time."""
 
     offset_s: float  # the log's time at the first frame
-    misfit: float  # the SD of tracked less logged, as a share of the tracked motion's SD
+    misfit: float  # 0 if the log explains the tracking wholly, 1 or more if it explains nothing
 
 
 def align(
@@ -35,22 +36,27 @@ def align(
 ) -> Fit:
     """Return the offset at which the log explains the largest share of the tracked motion.
 
-    The misfit is a share and not a distance, because any two stretches of rest fit each other
-    closely. By distance, a single step could be slid out of the overlap and never be compared.
+    The misfit is the SD of the difference over the SD of the tracked motion. It is not a distance,
+    because any two stretches of rest lie close together: a single step could then be slid out of
+    the overlap and never be compared. A short overlap can fit by chance, and leaves most of the
+    motion unscored, so the misfit is divided by the square of the overlap's share.
     """
     known = is_known(measured_mm)
     times_s, known_mm = captured_s[known], measured_mm[known]
-    if len(times_s) < 10 or min(np.ptp(times_s), logged_s[-1]) < SHORTEST_S:
+    if len(times_s) < LEAST_FRAMES or min(np.ptp(times_s), logged_s[-1]) < SHORTEST_S:
         raise InvalidInputError(f"the log and the tracking must each last {SHORTEST_S:g} s or more")
     curve = PchipInterpolator(logged_s, logged_mm - logged_mm.mean(axis=0), extrapolate=False)
     log_mm = curve(np.arange(0, logged_s[-1] - 1e-9, GRID_S))
     offsets_s, counts, misfits = _try_every_offset(times_s, known_mm, log_mm)
-    allowed = counts >= LEAST_OVERLAP * counts.max()
+    overlaps = counts / counts.max()
+    allowed = (overlaps >= LEAST_OVERLAP) & (counts.round() >= LEAST_FRAMES)
     if near_s is not None:
-        allowed = (np.abs(offsets_s - near_s) <= NEAR_S) & (counts >= max(10, counts.max() / 4))
-        if not allowed.any():
-            raise InvalidInputError(f"from {near_s:g} s into the log, it hardly meets the tracking")
-    rough_s = offsets_s[np.where(allowed, misfits, math.inf).argmin()]
+        allowed &= np.abs(offsets_s - near_s) <= NEAR_S
+    if not allowed.any():
+        where = "anywhere" if near_s is None else f"from {near_s:g} s on"
+        raise InvalidInputError(f"the log hardly meets the tracking {where}")
+    rough = np.where(allowed, misfits / overlaps**2, math.inf).argmin()
+    rough_s = offsets_s[rough]
 
     def misfit(offset_s: float) -> float:
         errors_mm = known_mm - curve(times_s + offset_s)
@@ -60,7 +66,7 @@ def align(
         )
 
     best = minimize_scalar(misfit, bounds=(rough_s - GRID_S, rough_s + GRID_S))
-    return Fit(float(best.x), float(best.fun))
+    return Fit(float(best.x), float(best.fun / overlaps[rough] ** 2))
 
 
 def _try_every_offset(

@@ -102,7 +102,8 @@ def score_physical(
         "The landmarks' mean position is compared with the phantom's log. Both are zeroed over the "
         f"first {ZERO_S:g} s that they share. Only the time between them is fitted, so latency is "
         "not in these errors. To test an axis's direction, the time is fitted again with that axis "
-        "reversed. A misfit is the SD of the difference over the SD of the tracked motion."
+        "reversed. A misfit is the SD of the difference over the SD of the tracked motion, and "
+        "is raised where the two overlap less than they could."
     )
     panels = records.panels(record, tolerances)
     margin = margin_and_dose([record], protocol, tracked.horizon_s)

@@ -146,7 +146,7 @@ class Rig:
 
     def count_frames(self, start_s: float, end_s: float) -> FrameCount:
         """Count the frames that were sent between two times, and those that were due."""
-        first_s, end_s = self._drawn[0].due_s, min(end_s, self._stopped_s)
+        first_s, end_s = self._drawn[0].due_s, min(end_s, self._stopped_s, time.monotonic())
         first, last = ((time_s - first_s) / self._period_s for time_s in (start_s, end_s))
         sent = sum(start_s <= frame.due_s <= end_s for frame in self._drawn)
         # A frame that is due on the very start or end may round either way.
@@ -154,6 +154,8 @@ class Rig:
 
     @property
     def notes(self) -> tuple[str, ...]:
+        if not self._drawn:
+            return ()
         frames = self.count_frames(self._drawn[0].due_s, math.inf)
         late, left_out = sum(frame.was_late for frame in self._drawn), frames.due - frames.delivered
         if frames.percent(late + left_out) <= 5:
@@ -237,5 +239,9 @@ def open_rig(
         session = stack.enter_context(client.session(settings=settings, session_id=name))
         rig = Rig(session, stack.enter_context(client.attach(name)), appearance, motion)
         stack.enter_context(rig.streaming(stack.enter_context(session.watch(backlog=1000))))
-        rig.set_up()
-        yield rig
+        try:
+            rig.set_up()
+            yield rig
+        except PreconditionError as error:
+            # Frames that this computer left out look like lost landmarks to the server.
+            raise PreconditionError(" ".join([f"{error}.", *rig.notes])) from None

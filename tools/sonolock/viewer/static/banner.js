@@ -1,4 +1,4 @@
-// The banner. "Beam on" is a lease: unless a fresh scene renews it, the banner turns to hold.
+// The banner. "Beam on" expires: unless a fresh scene renews it, the banner turns to hold.
 
 import { byId, setText } from "./dom.js";
 import { MODES, REASONS } from "./words.js";
@@ -6,16 +6,16 @@ import { MODES, REASONS } from "./words.js";
 const FEED_LOST_MS = 1000; // five heartbeats
 
 let timer = 0;
-let lease = null;
+let expiry = null;
 
-export const isFed = (scene) =>
+export const isFresh = (scene) =>
   Boolean(scene) && !document.hidden && performance.now() < scene.madeAt + FEED_LOST_MS;
 
 /** Show a scene, or null for none, and call `onChange` if it lapses before the next. */
 export function showBanner(scene, onChange) {
   clearTimeout(timer);
-  lease?.cancel();
-  if (!isFed(scene)) {
+  expiry?.cancel();
+  if (!isFresh(scene)) {
     paint("lost", "HOLD", "This page has lost its feed. Is “sonolock view” still running?");
     return;
   }
@@ -44,8 +44,8 @@ export function showBanner(scene, onChange) {
  */
 function uncoverUntil(until) {
   const timing = { duration: FEED_LOST_MS, easing: "steps(1, end)", fill: "both" };
-  lease = byId("cover").animate({ opacity: [0, 1] }, timing);
-  lease.startTime = until - FEED_LOST_MS;
+  expiry = byId("cover").animate({ opacity: [0, 1] }, timing);
+  expiry.startTime = until - FEED_LOST_MS;
 }
 
 function paint(state, verdict, why) {

@@ -6,7 +6,7 @@ import { axisNames } from "./words.js";
 
 const limits = byId("limits");
 let inForce = ""; // the window that the fields were filled from
-let reviewed = null; // what is on the screen, and so what Arm vouches for
+let reviewed = null; // the epoch and revision on the screen; Arm is refused if they have changed
 
 export function setUpGate(redraw) {
   const onSubmit = (id, read, done) =>

@@ -1,13 +1,13 @@
 // Keeps the newest scene. The banner follows it at once, and the rest when the browser has time.
 
-import { isFed, showBanner } from "./banner.js";
+import { isFresh, showBanner } from "./banner.js";
 import { drawCharts } from "./charts.js";
 import { byId, setTextOrHide } from "./dom.js";
 import { setUpFocus } from "./focus.js";
 import { drawGate, setUpGate } from "./gate.js";
 import { drawLandmarks, selection, setUpLandmarks } from "./landmarks.js";
 import { follow } from "./link.js";
-import { develop, drawStage } from "./stage.js";
+import { decodePicture, drawStage } from "./stage.js";
 import { drawTransport, setUpTransport } from "./transport.js";
 import { MODES } from "./words.js";
 
@@ -17,7 +17,7 @@ let scene = null;
 let isOpen = false;
 let samples = [];
 let picture = null;
-let undeveloped = null;
+let undecoded = null;
 let isDrawing = false;
 let isDue = false;
 
@@ -27,7 +27,7 @@ function take(next, jpegs) {
   samples = [...(scene.cut ? [] : samples), ...scene.samples]
     .filter((sample) => sample.time_s >= scene.time_s - scene.span_s)
     .slice(-MOST_SAMPLES);
-  if (scene.picture !== undefined) undeveloped = [scene.picture, jpegs];
+  if (scene.picture !== undefined) undecoded = [scene.picture, jpegs];
   redraw();
 }
 
@@ -45,12 +45,12 @@ async function redraw() {
     while (isDue) {
       await new Promise(requestAnimationFrame);
       isDue = false;
-      const [arrived, drawn] = [undeveloped, scene];
-      undeveloped = null;
+      const [arrived, drawn] = [undecoded, scene];
+      undecoded = null;
       if (arrived) {
-        const developed = arrived[0] && (await develop(...arrived));
+        const decoded = arrived[0] && (await decodePicture(...arrived));
         picture?.planes.forEach((plane) => plane.bitmap.close());
-        picture = developed;
+        picture = decoded;
       }
       draw(drawn);
     }
@@ -61,7 +61,7 @@ async function redraw() {
 
 function draw(drawn) {
   const isVolume = picture?.planes.length === 3;
-  const hasFeed = isOpen && isFed(scene);
+  const hasFeed = isOpen && isFresh(scene);
   const isKnown = hasFeed && !drawn.reasons.some((code) => ["disconnected", "shutdown"].includes(code));
   const view = {
     scene: { ...drawn, isVolume },

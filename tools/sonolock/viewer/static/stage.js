@@ -12,7 +12,7 @@ const stage = byId("stage");
 let shown = null; // the picture on the screen, which is the one that a click means
 
 /** Give each plane of a picture its bitmap. */
-export async function develop(picture, jpegs) {
+export async function decodePicture(picture, jpegs) {
   let start = 0;
   const blobs = picture.planes.map((plane) => new Blob([jpegs.subarray(start, (start += plane.jpeg))]));
   const bitmaps = await Promise.all(blobs.map((blob) => createImageBitmap(blob)));
