@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from tests.serving import wait_for
@@ -154,12 +155,14 @@ def test_a_click_picks_the_dicom_region(page, view, shots, tmp_path):
     expect(page.locator("#rows tr")).to_have_count(1)
 
 
-def test_a_file_that_breaks_off_says_so_and_goes_on(page, view, cine, tmp_path):
-    (tmp_path / "cut.dcm").write_bytes(cine.read_bytes()[:400_000])
-    page.goto(view(tmp_path / "cut.dcm").url)
+def test_a_file_that_breaks_off_says_so_and_goes_on(page, view, shots, tmp_path):
+    for index, shot in enumerate(shots[:9]):
+        Image.fromarray(shot.frame.pixels).save(tmp_path / f"{index}.png")
+    (tmp_path / "6.png").write_bytes((tmp_path / "6.png").read_bytes()[:2000])
+    page.goto(view(tmp_path, "--spacing", SPACING_MM, "--fps", 10).url)
     expect(page.locator("#stamp")).to_have_text("FILE")
     page.click("#play")
-    expect(page.locator("#notice")).to_contain_text("cut.dcm")
+    expect(page.locator("#notice")).to_contain_text("6.png")
     expect(page.locator("#play")).to_have_text("Play")
     scrub_to(page, 2)
     expect(page.locator("#notice")).to_be_hidden()
