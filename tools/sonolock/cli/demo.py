@@ -81,9 +81,9 @@ def command(
 
 
 def _liver_scene(lifts_s: tuple[tuple[float, float], ...]) -> Scene:
-    from sonolock.phantom.liver import Phantom, PhantomSettings
+    from sonolock.phantom.liver import Phantom, PhantomSettings, as_on_screen
 
-    settings = PhantomSettings(lifts_s=lifts_s)
+    settings = as_on_screen(PhantomSettings(lifts_s=lifts_s))
     phantom = Phantom(settings)
     first = phantom.at(0)
     points_px = {f"vessel-{n}": tuple(point) for n, point in enumerate(first.truth_px, 1)}

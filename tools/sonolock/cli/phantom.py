@@ -66,7 +66,7 @@ def command(
     shoot, geometry, fps = _phantom(volumes, landmarks, {k: v for k, v in chosen.items() if v})
     if listen:
         with suppress(KeyboardInterrupt):
-            asyncio.run(_play(listen, allow_insecure, shoot, fps, seconds or math.inf))
+            asyncio.run(_play(listen, allow_insecure, shoot, fps, seconds or math.inf, spacing))
     elif out:
         _write(out, layout, shoot, geometry, fps, seconds or DEFAULT_SECONDS)
 
@@ -132,6 +132,7 @@ async def _play(
     shoot: Callable[[float], AnyShot],
     fps: float,
     seconds: float,
+    chosen_spacing_mm: float | None,
 ) -> None:
     from sonolock.igtl.hub import Hub
     from sonolock.phantom.playing import play
@@ -140,6 +141,8 @@ async def _play(
     target = _landmark_flags(first)
     if first.frame.geometry.ndim == 3:
         target = f"--library target.library --max-age-ms {2e3 / fps:.0f}"
+    if chosen_spacing_mm:  # the bridge would take 0.2 mm and 1 mm for placeholders
+        target = f"--spacing {chosen_spacing_mm:g} {target}"
     async with Hub(address, allow_insecure=allow_insecure) as hub:
         print("the phantom starts to breathe when a client connects:")
         print(f"  sonolock bridge --scanner {hub.host}:{hub.port} {target}", flush=True)

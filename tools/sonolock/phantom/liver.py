@@ -4,21 +4,23 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Floats, Frame, Geometry
 from sonolock.phantom.breathing import Breathing
+from sonolock.phantom.probe import ProbeMove, Wall
 from sonolock.phantom.scanner import Scanner, ScannerSettings
-from sonolock.phantom.texture import Field, Texture
+from sonolock.phantom.screen import Overlay, grabbed
+from sonolock.phantom.texture import Field, Texture, sampled
 from sonolock.phantom.vessels import Vessel
 
 Motion = Callable[[float], tuple[float, float, float]]  # seconds to x, y and out-of-plane mm
 
 _SCATTER_PX = 0.7  # coarse enough to survive interpolation
 _VESSEL_GAP_MM = 12.0
+_WALL_SHARE = 0.125  # of the image's height
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,16 @@ class PhantomSettings:
     coughs_s: tuple[float, ...] = ()
     lifts_s: tuple[tuple[float, float], ...] = ()  # spans with the probe off the skin
     scanner: ScannerSettings = field(default_factory=ScannerSettings)
+    wall_mm: float = 0.0  # the thickness of the body wall, under which the liver slides
+    overlay: bool = False  # burned-in text, a depth scale, a grey bar and a clock
+    grabber_noise: float = 0.0  # sigma in grey levels, over the whole screen
+    probe: Callable[[float], ProbeMove] | None = None  # of seconds; fan, shadow and overlay stay
+
+
+def as_on_screen(settings: PhantomSettings) -> PhantomSettings:
+    """Add a body wall in proportion to the image, and an overlay."""
+    wall_mm = _WALL_SHARE * settings.size_px[1] * settings.spacing_mm
+    return replace(settings, wall_mm=wall_mm, overlay=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +100,12 @@ class Phantom:
         self._scanner = Scanner(
             settings.scanner, rng, shape, settings.spacing_mm, settings.rib_db, settings.clutter_db
         )
+        self._wall = self._overlay = None
+        if settings.wall_mm:
+            width_mm = float(self._extent_mm[0])
+            self._wall = Wall(rng, settings.wall_mm, width_mm, settings.spacing_mm, _SCATTER_PX)
+        if settings.overlay:
+            self._overlay = Overlay(self.geometry, self._scanner.face.middle_mm.imag)
 
     def play(self, seconds: float) -> Iterator[Shot]:
         """Yield the frames of the first `seconds`, as fast as they can be drawn."""
@@ -101,22 +119,32 @@ class Phantom:
         x_mm, y_mm = (
             np.arange(n, dtype=np.float32) * settings.spacing_mm for n in settings.size_px
         )
-        x_px, y_px = [m / settings.spacing_mm for m in self._source_mm(x_mm, y_mm[:, None], pose)]
-        tissue_db, scatter = (
-            np.asarray(
-                cv2.remap(layer, x_px, y_px, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT), np.float32
+        face, move = self._scanner.face, settings.probe(time_s) if settings.probe else ProbeMove()
+        source_mm = self._source_mm(*face.to_body(x_mm, y_mm[:, None], move), pose)
+        x_px, y_px = [m / settings.spacing_mm for m in source_mm]
+        tissue_db = sampled(self._tissue_db(pose.depth_mm), x_px, y_px)
+        scatter = sampled(self._scatter.at(pose.depth_mm), x_px, y_px)
+        truth_mm = face.to_image(self._landmarks_mm(pose), move)
+        truth_px = truth_mm / settings.spacing_mm
+        hidden = np.array([lifted or not self._scanner.sees(*p) for p in truth_px], bool)
+        if self._wall:
+            self._wall.cover(
+                tissue_db, scatter, *face.along_and_below_mm(x_mm, y_mm[:, None], move)
             )
-            for layer in (self._tissue_db(pose.depth_mm), self._scatter.at(pose.depth_mm))
-        )
+            across_mm, down_mm = truth_mm.T.astype(np.float32)
+            hidden |= face.along_and_below_mm(across_mm, down_mm, move)[1] < settings.wall_mm
+        rng = np.random.default_rng([settings.seed, abs(round(time_s * 1e6))])
         pixels = self._scanner.image(
             tissue_db - 70 if lifted else tissue_db,
             scatter,
             _SCATTER_PX,
             gain_db=math.sin(time_s / 3.3),
-            rng=np.random.default_rng([settings.seed, abs(round(time_s * 1e6))]),
+            rng=rng,
         )
-        truth_px = self._landmarks_mm(pose) / settings.spacing_mm
-        hidden = np.array([lifted or not self._scanner.sees(*p) for p in truth_px], bool)
+        if self._overlay:
+            self._overlay.burn(pixels, time_s)
+        if settings.grabber_noise:
+            pixels = grabbed(pixels, settings.grabber_noise, rng)
         return Shot(Frame(pixels, self.geometry, time_s), truth_px, hidden)
 
     def _pose(self, time_s: float) -> _Pose:

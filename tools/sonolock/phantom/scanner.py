@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from sonolock.core.frame import Pixels
+from sonolock.phantom.probe import Face
 from sonolock.phantom.texture import Field, Texture, blurred
 
 NEPERS_PER_DB = math.log(10) / 20
@@ -44,7 +45,11 @@ class Scanner:
         x, y = x - width / 2, y + 0.35 * height  # from the apex of the fan
         bearing, range_px = np.arctan2(x, y), np.hypot(x, y)
         self._fan = np.full(shape, 255, np.uint8)
+        self.face = Face(width / 2 * spacing_mm, None)
         if settings.fan_half_angle < np.pi / 2:
+            self.face = Face(
+                complex(width / 2, 0.04 * height) * spacing_mm, 0.39 * height * spacing_mm
+            )
             outside = (range_px < 0.39 * height) | (range_px > 1.34 * height)
             self._fan[outside | (np.abs(bearing) > settings.fan_half_angle)] = 0
         rib_px = (bearing - rng.uniform(-0.15, 0.15)) * height

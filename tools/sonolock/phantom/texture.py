@@ -18,6 +18,12 @@ def blurred(field: Field, sigma_px: tuple[float, float]) -> Field:
     return np.asarray(cv2.GaussianBlur(field, size, sigma_px[0], sigmaY=sigma_px[1]), np.float32)
 
 
+def sampled(field: Field, x_px: Field, y_px: Field) -> Field:
+    """Return a field at the given places. It is mirrored beyond its edges."""
+    values = cv2.remap(field, x_px, y_px, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT)
+    return np.asarray(values, np.float32)
+
+
 class Texture:
     """Gaussian noise of unit variance, correlated within a slice and between near slices."""
 
