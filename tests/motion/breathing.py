@@ -7,15 +7,22 @@ from sonolock.motion.predictor import Predictor
 
 
 def breathing(seed, hold_s=(0, 0)):
-    """Return a function of time: uneven breaths in mm, which may be held for a while."""
+    """Return a function of time: uneven breaths in mm, which may be held for a while.
+
+    Its `phase` is the true phase as a function of time.
+    """
     rng = np.random.default_rng(seed)
     starts_s = np.r_[0, np.cumsum(rng.uniform(3.3, 4.7, 60))]
     depths_mm = rng.uniform(8, 14, 61)
 
-    def at(times_s):
-        phase = np.interp(times_s - np.clip(times_s, *hold_s) + hold_s[0], starts_s, range(61))
-        return np.outer(depths_mm[phase.astype(int)] * np.sin(np.pi * phase) ** 4, (0.4, 0.9))
+    def breaths(times_s):
+        return np.interp(times_s - np.clip(times_s, *hold_s) + hold_s[0], starts_s, range(61))
 
+    def at(times_s):
+        count = breaths(times_s)
+        return np.outer(depths_mm[count.astype(int)] * np.sin(np.pi * count) ** 4, (0.4, 0.9))
+
+    at.phase = lambda times_s: (breaths(times_s) + 0.5) % 1
     return at
 
 
