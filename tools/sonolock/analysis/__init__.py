@@ -1,0 +1,1 @@
+"""Motion studies of scans, and reports of treated fractions."""
