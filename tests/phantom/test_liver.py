@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
 
 from sonolock.phantom.probe import ProbeMove
 from sonolock.phantom.scanner import ScannerSettings
+from sonolock.phantom.vessels import Vessel
 from tests.landmark.following import small_phantom
 
 
@@ -95,3 +98,26 @@ def test_a_moved_probe_moves_the_anatomy_under_the_same_fan():
     assert np.array_equal(slid.at(0).frame.pixels, still.at(0).frame.pixels)
     assert (after.truth_px - before.truth_px) * 0.5 == pytest.approx(np.array([(-5, 0)] * 3))
     assert np.array_equal(after.frame.pixels == 0, before.frame.pixels == 0)
+
+
+def test_speckle_with_a_short_life_renews_at_rest():
+    phantom = small_phantom(
+        lambda _: (0.0, 0.0, 0.0), texture_db=0.0, landmarks=0, speckle_life_s=1
+    )
+    first, soon, late = (phantom.at(s).frame.pixels[60:140, 90:170].ravel() for s in (0, 0.05, 3))
+    assert np.corrcoef(first, soon)[0, 1] > 0.8
+    assert np.corrcoef(first, late)[0, 1] < 0.3
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_irregular_vessel_stays_centred_on_its_truth_as_it_pulses(seed):
+    rng = np.random.default_rng(seed)
+    vessel = Vessel.random(np.array([20.0, 20.0]), rng, faint=False).irregular(rng)
+    areas = []
+    for time_s in (0.0, 0.2, 0.4):
+        tissue_db = np.zeros((400, 400), np.float32)
+        replace(vessel, collapse=0.5).pulsed(time_s).paint(tissue_db, 3.0, 0.1)
+        lumen_px = np.argwhere(tissue_db < vessel.lumen_db / 2)[:, ::-1]
+        assert lumen_px.mean(0) * 0.1 == pytest.approx(vessel.centre_mm(3.0), abs=0.05)
+        areas.append(len(lumen_px))
+    assert max(areas) > 1.1 * min(areas)

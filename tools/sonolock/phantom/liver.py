@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Floats, Frame, Geometry
 from sonolock.phantom.breathing import Breathing
+from sonolock.phantom.neighbours import Streak, branch
 from sonolock.phantom.probe import ProbeMove, Wall
 from sonolock.phantom.scanner import Scanner, ScannerSettings
 from sonolock.phantom.screen import Overlay, grabbed
@@ -19,6 +20,7 @@ from sonolock.phantom.vessels import Vessel
 Motion = Callable[[float], tuple[float, float, float]]  # seconds to x, y and out-of-plane mm
 
 _SCATTER_PX = 0.7  # coarse enough to survive interpolation
+_SPECKLE_DEPTH_MM = 2.0  # slices this far apart share little speckle
 _VESSEL_GAP_MM = 12.0
 _WALL_SHARE = 0.125  # of the image's height
 
@@ -38,6 +40,10 @@ class PhantomSettings:
     breath_mm: float = 12.0
     out_of_plane_mm: float = 2.5
     texture_db: float = 2.0  # unevenness of the tissue
+    irregular: float = 0.0  # the share of vessels that are sheathed, branch, slant or collapse
+    streaks_per_cm2: float = 0.0
+    deformation: float = 1.0  # scales the strain that a breath brings
+    speckle_life_s: float = math.inf  # speckle renews in about this time, even at rest
     rib_db: float = 0.0
     clutter_db: float = -20.0
     coughs_s: tuple[float, ...] = ()
@@ -100,6 +106,8 @@ class Phantom:
         self._scanner = Scanner(
             settings.scanner, rng, shape, settings.spacing_mm, settings.rib_db, settings.clutter_db
         )
+        self._streaks: list[Streak] = []
+        self._roughen(np.random.default_rng([settings.seed, 0, 1]))
         self._wall = self._overlay = None
         if settings.wall_mm:
             width_mm = float(self._extent_mm[0])
@@ -122,8 +130,9 @@ class Phantom:
         face, move = self._scanner.face, settings.probe(time_s) if settings.probe else ProbeMove()
         source_mm = self._source_mm(*face.to_body(x_mm, y_mm[:, None], move), pose)
         x_px, y_px = [m / settings.spacing_mm for m in source_mm]
-        tissue_db = sampled(self._tissue_db(pose.depth_mm), x_px, y_px)
-        scatter = sampled(self._scatter.at(pose.depth_mm), x_px, y_px)
+        tissue_db = sampled(self._tissue_db(pose.depth_mm, time_s), x_px, y_px)
+        renewal_mm = _SPECKLE_DEPTH_MM * time_s / settings.speckle_life_s
+        scatter = sampled(self._scatter.at(pose.depth_mm + renewal_mm), x_px, y_px)
         truth_mm = face.to_image(self._landmarks_mm(pose), move)
         truth_px = truth_mm / settings.spacing_mm
         hidden = np.array([lifted or not self._scanner.sees(*p) for p in truth_px], bool)
@@ -159,8 +168,8 @@ class Phantom:
         return _Pose(
             travel_mm * self._direction + sideways_mm,
             self.settings.out_of_plane_mm * (0.7 * breath + 0.6 * math.sin(time_s / 19)),
-            travel_mm * self._strain_per_mm,
-            travel_mm * self._ripple_per_mm,
+            travel_mm * self.settings.deformation * self._strain_per_mm,
+            travel_mm * self.settings.deformation * self._ripple_per_mm,
         )
 
     def _source_mm(self, x_mm: Field, y_mm: Field, pose: _Pose) -> list[Field]:
@@ -183,16 +192,30 @@ class Phantom:
             seen_mm += rest_mm - np.transpose(self._source_mm(x_mm, y_mm, pose))
         return np.asarray(seen_mm, np.float64)
 
-    def _tissue_db(self, depth_mm: float) -> Field:
+    def _tissue_db(self, depth_mm: float, time_s: float) -> Field:
         strands = self._strands.at(depth_mm)  # cubed: a few stand out, as small vessels do
         lobes, fat = self._lobes.at(depth_mm), self._fat.at(depth_mm)
         strands += 0.35 * lobes
         fat = np.clip(fat + 0.4 * lobes - 1.0, 0, 1.2)  # bright patches, as round portal veins
         texture = 0.8 * lobes + 3 * np.tanh(0.05 * strands * strands * strands) + 3.5 * fat
         tissue_db: Field = self.settings.texture_db * texture + self._diaphragm_db
+        for streak in self._streaks:
+            streak.paint(tissue_db, depth_mm, self.settings.spacing_mm)
         for vessel in self._vessels:
-            vessel.paint(tissue_db, depth_mm, self.settings.spacing_mm)
+            vessel.pulsed(time_s).paint(tissue_db, depth_mm, self.settings.spacing_mm)
         return tissue_db
+
+    def _roughen(self, rng: np.random.Generator) -> None:
+        """Make some vessels irregular, and add what surrounds them."""
+        for index in np.flatnonzero(rng.random(len(self._vessels)) < self.settings.irregular):
+            vessel = self._vessels[index] = self._vessels[index].irregular(rng)
+            self._streaks += [Streak.beside(vessel, rng) for _ in range(rng.integers(4))]
+            if rng.random() < 0.25:
+                self._vessels.append(branch(vessel, rng))
+            if rng.random() < 0.3:
+                self._streaks.append(Streak.tributary(vessel, rng))
+        count = round(self.settings.streaks_per_cm2 * self._extent_mm.prod() / 100)
+        self._streaks += [Streak.anywhere(self._extent_mm, rng) for _ in range(count)]
 
     def _draw_diaphragm(self, rng: np.random.Generator) -> Field:
         y_mm, x_mm = np.indices(self.geometry.shape, np.float32) * self.settings.spacing_mm

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from sonolock.core.frame import Floats
+
 Field = NDArray[np.float32]
 
 _SLACK_PX = 96  # layers are windows into one sheet that is this much larger
@@ -22,6 +24,19 @@ def sampled(field: Field, x_px: Field, y_px: Field) -> Field:
     """Return a field at the given places. It is mirrored beyond its edges."""
     values = cv2.remap(field, x_px, y_px, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT)
     return np.asarray(values, np.float32)
+
+
+def box_round(
+    field: Field, centre_mm: Floats, reach_mm: float, heading: float, spacing_mm: float
+) -> tuple[Field, Field, Field]:
+    """Return a view of a field round a point, and its coordinates along and across a heading."""
+    left, top = np.maximum((centre_mm - reach_mm) / spacing_mm, 0).astype(int)
+    right, bottom = ((centre_mm + reach_mm) / spacing_mm + 2).astype(int)
+    box = field[top : max(bottom, 0), left : max(right, 0)]
+    x = ((left + np.arange(box.shape[1])) * spacing_mm - centre_mm[0]).astype(np.float32)
+    y = ((top + np.arange(box.shape[0])) * spacing_mm - centre_mm[1]).astype(np.float32)[:, None]
+    cos, sin = math.cos(heading), math.sin(heading)
+    return box, x * cos + y * sin, y * cos - x * sin
 
 
 class Texture:

@@ -1,5 +1,7 @@
 """Phantoms as varied as patients and scanners, for training and calibration."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from sonolock.phantom.liver import PhantomSettings
@@ -34,4 +36,18 @@ def varied_settings(seed: int, side_mm: float = 120.0, landmarks: int = 12) -> P
             liver_grey=grey_per_db * rng.uniform(10, 36),
             fan_half_angle=rng.choice([0.5, 2, 2, 2]),
         ),
+    )
+
+
+def tissue_settings(seed: int, side_mm: float = 120.0, landmarks: int = 16) -> PhantomSettings:
+    """Return a varied scene that is also, more often than not, as untidy as real liver."""
+    settings, rng = varied_settings(seed, side_mm, landmarks), np.random.default_rng([seed, 3])
+    return replace(
+        settings,
+        faint=bool(rng.random() < 0.35),
+        irregular=rng.choice([0.0, 0.5, 0.9, 0.9]),
+        streaks_per_cm2=rng.uniform(0, 0.4) * (rng.random() < 0.7),
+        deformation=rng.uniform(0.7, 2.2),
+        speckle_life_s=rng.choice([0.5, 30.0, np.inf, np.inf]),
+        rib_db=rng.uniform(4, 20) * (rng.random() < 0.45),
     )

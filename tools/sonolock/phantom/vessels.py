@@ -1,12 +1,14 @@
 """Vessels that wind through the image plane."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sonolock.core.frame import Floats
-from sonolock.phantom.texture import Field
+from sonolock.phantom.texture import Field, box_round
+
+_HEART_RAD_PER_S = 7.3
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Vessel:
     specular: float  # 1 if only the walls that face the probe echo
     rates_per_mm: Floats
     phases: Floats
+    collapse: float = 0.0  # the log of how much a pulse narrows it
 
     @classmethod
     def random(cls, home_mm: Floats, rng: np.random.Generator, faint: bool) -> "Vessel":
@@ -52,6 +55,24 @@ class Vessel:
             phases=rng.uniform(0, 2 * np.pi, 6),
         )
 
+    def irregular(self, rng: np.random.Generator) -> "Vessel":
+        """Return this vessel narrower, cut obliquely, or soft enough to collapse."""
+        if rng.random() < 0.25:  # an oblique cut is long, and slides along its length
+            along = np.array([math.cos(self.heading), math.sin(self.heading)])
+            slope = self.slope + rng.normal(0, 0.5) * along
+            return replace(self, flatness=rng.uniform(0.6, 1.3), slope=slope)
+        return replace(
+            self,
+            radius_mm=max(self.radius_mm * rng.uniform(0.65, 1), min(self.radius_mm, 1.5)),
+            collapse=rng.uniform(0, 0.6) * (rng.random() < 0.5),
+        )
+
+    def pulsed(self, time_s: float) -> "Vessel":
+        """Return the vessel at an instant. It flattens about its axis with the heart's beat."""
+        squeeze = self.collapse * math.sin(_HEART_RAD_PER_S * time_s + self.phases[0]) / 2
+        radius_mm = self.radius_mm * math.exp(-squeeze / 2)
+        return replace(self, radius_mm=radius_mm, flatness=self.flatness + squeeze)
+
     def centre_mm(self, depth_mm: float) -> Floats:
         """Return where the axis crosses a slice."""
         return self.home_mm + self.slope * depth_mm
@@ -66,14 +87,8 @@ class Vessel:
         heading = self.heading + 0.4 * turn
         centre_mm = self.centre_mm(depth_mm)
         reach_mm = 1.15 * max(stretch, 1 / stretch) * (radius_mm + 3 * self.wall_mm)
-        left, top = np.maximum((centre_mm - reach_mm) / spacing_mm, 0).astype(int)
-        right, bottom = ((centre_mm + reach_mm) / spacing_mm + 2).astype(int)
-        box = tissue_db[top : max(bottom, 0), left : max(right, 0)]
-        x = ((left + np.arange(box.shape[1])) * spacing_mm - centre_mm[0]).astype(np.float32)
-        y = ((top + np.arange(box.shape[0])) * spacing_mm - centre_mm[1]).astype(np.float32)
-        y = y[:, None]
-        u = (x * math.cos(heading) + y * math.sin(heading)) / stretch
-        v = (y * math.cos(heading) - x * math.sin(heading)) * stretch
+        box, u, v = box_round(tissue_db, centre_mm, reach_mm, heading, spacing_mm)
+        u, v = u / stretch, v * stretch
         bearing = np.arctan2(v, u)
         beyond_mm = np.hypot(u, v) - radius_mm * (1 + 0.06 * dent * np.cos(3 * bearing))
         inside = np.clip(0.5 - beyond_mm / (2 * spacing_mm), 0, 1)
