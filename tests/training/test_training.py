@@ -19,9 +19,12 @@ from sonolock.landmark.presets import FAST, PAPER
 from sonolock.landmark.selftest import self_test
 from sonolock.landmark.weights import SHIPPED, load_weights
 from sonolock.training import trainer as loop
-from sonolock.training.clips import sample_runs, warped
+from sonolock.training.checkpoints import load_checkpoint, unfinished_run
+from sonolock.training.clips import sample_runs
 from sonolock.training.export import export
+from sonolock.training.processing import reprocessed
 from sonolock.training.trainer import RECIPES, Trainer
+from sonolock.training.warps import followed, warped
 from tests.landmark.following import small_phantom
 
 CPU = torch.device("cpu")
@@ -64,13 +67,24 @@ def test_a_resumed_run_equals_an_unbroken_one_and_a_seed_matters(material, tmp_p
     monkeypatch.setattr(loop, "_CHECK_EVERY", 3)
     whole = list(Trainer(FAST, SHORT, material, CPU).run(tmp_path / "whole"))
     list(islice(Trainer(FAST, SHORT, material, CPU).run(tmp_path / "cut"), 4))
-    resumed = Trainer(FAST, SHORT, material, CPU)
-    resumed.resume(tmp_path / "cut")
+    resumed = Trainer.resumed(load_checkpoint(tmp_path / "cut"), material, CPU)
     assert list(resumed.run(tmp_path / "cut")) == pytest.approx(whole[3:], rel=1e-4)
     other = Trainer(FAST, replace(SHORT, seed=1), material, CPU)
     assert next(other.run(tmp_path / "other")) != whole[0]
-    with pytest.raises(InvalidInputError, match="other settings"):
-        other.resume(tmp_path / "cut")
+
+
+def test_a_run_resumes_with_its_own_architecture_and_refuses_other_options(
+    material, site, tmp_path
+):
+    checkpoint = tmp_path / "w.checkpoint"
+    other = replace(FAST, architecture=PAPER.architecture)
+    recipe = replace(SHORT, steps=1, known_samples=0, cycle_samples=1, paper_optimiser=True)
+    few = replace(material, held_out=material.held_out[:1])
+    list(Trainer(other, recipe, few, CPU).run(checkpoint))
+    saved = load_checkpoint(checkpoint)
+    assert (saved.architecture, saved.recipe, saved.done) == (PAPER.architecture, recipe, 1)
+    done = train(site, "--resume", "--seed", 1, "--out", tmp_path / "w")
+    assert re.fullmatch(r"error: .* other settings: .* --steps 1 .* --seed 0\n", done.stderr)
 
 
 @pytest.mark.parametrize("use_annotations", [True, False])
@@ -88,8 +102,11 @@ def test_algorithm_1_trains_the_papers_network_alone(runs, tmp_path, use_annotat
     assert changed == {name for name in before if name.startswith("network.")}
 
 
-def test_a_known_warp_carries_its_points(shots):
-    clip = warped(shots[0].frame, np.random.default_rng(0))
+@pytest.mark.parametrize("seed", [0, 1, 2])
+@pytest.mark.parametrize("make", [lambda run, rng: warped(run[0], rng), followed])
+def test_clips_from_real_frames_carry_their_points(runs, make, seed):
+    rng = np.random.default_rng(seed)
+    clip = reprocessed(make(runs[1].frames, rng), rng)
     first, *others = (
         cv2.getRectSubPix(cv2.blur(frame.pixels, (3, 3)), (side, side), points_px[0].tolist())
         for frame, points_px, side in zip(
@@ -154,15 +171,17 @@ def test_unknown_spacing_is_one_line_and_keeps_the_old_weights(site, tmp_path):
 def test_an_unfinished_run_is_not_overwritten(tmp_path):
     (checkpoint := tmp_path / "w.checkpoint").touch()
     with pytest.raises(InvalidInputError, match="add --resume"):
-        loop.check_resumable(checkpoint, resume=False)
+        unfinished_run(checkpoint, resume=False)
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_export_runs_like_the_shipped_graphs(tmp_path, monkeypatch):
-    for half, graph in export(FAST.architecture).items():
+    architecture = load_weights(FAST).preset.architecture
+    for half, graph in export(architecture).items():
+        name = f"{architecture.name}-{half}.onnx"
         data = graph.SerializeToString()
         assert b"step.py" not in data
-        (tmp_path / f"fast-{half}.onnx").write_bytes(data)
-        assert len(data) == pytest.approx((SHIPPED / f"fast-{half}.onnx").stat().st_size, rel=0.2)
+        (tmp_path / name).write_bytes(data)
+        assert len(data) == pytest.approx((SHIPPED / name).stat().st_size, rel=0.2)
     monkeypatch.setattr("sonolock.landmark.onnx_runtime.SHIPPED", tmp_path)
     self_test(Engine())

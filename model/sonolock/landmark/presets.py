@@ -1,6 +1,6 @@
 """The two configurations of the tracker: the paper's, and the fast default."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sonolock.core.errors import InvalidInputError
 
@@ -112,36 +112,47 @@ class Preset:
     policy: Policy
 
 
+_FAST_1 = Architecture(
+    name="fast-1",
+    patch_px=65,
+    cell_mm=0.6,
+    contrast_mm=5.5,
+    layers=(
+        Layer(16, 5, stride=2),
+        Layer(16, 3),
+        Layer(16, 3, dilation=2),
+        Layer(16, 3, dilation=2),
+    ),
+    lrn=Lrn(reach=7, floor=1.0, gain=0.05, power=0.5),
+    window_radii_mm=(9.5, 15.0),
+    head_shares=(0.4, 0.6),
+    seed_share=0.5,
+    placing_seed_shares=(0.5, 1.0),  # a wide adaptive filter would slide with the tissue
+    head_penalties=(0.0, 1.0),  # real tissue deforms more than the phantom did
+    rim_px=1,
+    search_taper=0.25,
+    label_sigma_mm=1.1,
+    ridge=10.0,
+    context=0.1,
+    band=9,
+    reach_cells=16,
+)
+_FAST_2 = replace(
+    _FAST_1,
+    name="fast-2",
+    layers=(
+        Layer(16, 5, stride=2),
+        Layer(16, 3),
+        Layer(16, 3, dilation=2),
+        Layer(16, 3),
+        Layer(32, 3),
+        Layer(16, 1),
+    ),
+)
+
 FAST = Preset(
     "fast",
-    Architecture(
-        name="fast-1",
-        patch_px=65,
-        cell_mm=0.6,
-        contrast_mm=5.5,
-        layers=(
-            Layer(16, 5, stride=2),
-            Layer(16, 3),
-            Layer(16, 3, dilation=2),
-            Layer(16, 3, dilation=2),
-        ),
-        lrn=Lrn(reach=7, floor=1.0, gain=0.05, power=0.5),
-        window_radii_mm=(9.5, 15.0),
-        head_shares=(0.4, 0.6),
-        seed_share=0.5,
-        placing_seed_shares=(0.5, 1.0),  # a wide adaptive filter would slide with the tissue
-        head_penalties=(
-            0.0,
-            1.0,
-        ),  # real tissue deforms more than the phantom's does
-        rim_px=1,
-        search_taper=0.25,
-        label_sigma_mm=1.1,
-        ridge=10.0,
-        context=0.1,
-        band=9,
-        reach_cells=16,
-    ),
+    _FAST_2,
     Policy(
         learning_rate=0.15,
         learning_gap_s=0.3,
@@ -193,7 +204,7 @@ PAPER = Preset(
 )
 
 PRESETS = {preset.name: preset for preset in (FAST, PAPER)}
-ARCHITECTURES = {one.name: one for one in (FAST.architecture, PAPER.architecture)}
+ARCHITECTURES = {one.name: one for one in (_FAST_1, _FAST_2, PAPER.architecture)}
 
 
 def preset_named(name: str) -> Preset:

@@ -1,10 +1,8 @@
 """Training material: short runs of frames, with or without known positions."""
 
-import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from sonolock.core.errors import InvalidInputError
@@ -12,7 +10,6 @@ from sonolock.core.frame import Floats, Frame
 from sonolock.landmark.structure import salient_points
 
 SPAN = 10  # the paper draws its three frames from ten consecutive ones
-_WARPED_FRAMES = 4
 _POINTS = 10
 
 
@@ -77,35 +74,7 @@ def salient(frame: Frame) -> Floats:
     return np.array(points_px) if points_px else central_point(frame)
 
 
-def warped(frame: Frame, rng: np.random.Generator) -> Clip:
-    """Move a real frame by known warps, under new speckle and a fixed shadow and clutter."""
-    shape, spacing_mm = frame.geometry.shape, np.array(frame.geometry.spacing_mm)
-    pixels = frame.pixels.astype(np.float32)
-    anatomy = cv2.GaussianBlur(pixels, (0, 0), 0.8 / spacing_mm[0], sigmaY=0.6 / spacing_mm[1])
-    speckle = pixels - anatomy
-    roughness = np.sqrt(cv2.blur(speckle * speckle, (15, 15)).clip(0))
-    grain_px = rng.uniform((0.4, 0.2), (0.9, 0.4)) / spacing_mm
-
-    def new_speckle() -> cv2.typing.MatLike:
-        white = rng.standard_normal(shape, np.float32)
-        noise = cv2.GaussianBlur(white, (0, 0), grain_px[0], sigmaY=grain_px[1])
-        return np.asarray(roughness * noise / noise.std())
-
-    clutter = rng.uniform(0, 0.8) * new_speckle()
-    across_mm = (np.arange(shape[1]) - rng.uniform(0, shape[1])) * spacing_mm[0]
-    light = (1 - rng.uniform(0, 0.6) * np.exp(-((across_mm / 8) ** 2))).astype(np.float32)
-    starts_px, middle_px = salient(frame), central_point(frame)[0]
-    frames, points_px = [], []
-    for _ in range(_WARPED_FRAMES):
-        turn = rng.normal(0, 0.03) * np.array([[0, -1], [1, 0]])
-        linear = np.eye(2) + (turn + rng.normal(0, 0.02, (2, 2))) * spacing_mm / spacing_mm[:, None]
-        shift_px = middle_px - linear @ middle_px + rng.normal(0, 4, 2) / spacing_mm
-        renewal = rng.uniform(0, np.pi / 2)
-        tissue = anatomy + math.cos(renewal) * speckle + math.sin(renewal) * new_speckle()
-        moved = cv2.warpAffine(tissue, np.c_[linear, shift_px], shape[::-1])
-        grey = (moved * light + clutter) * rng.uniform(0.8, 1.2)
-        frames.append(replace(frame, pixels=grey.clip(0, 255).round().astype(np.uint8)))
-        points_px.append(starts_px @ linear.T + shift_px)
-    truth_px = np.array(points_px)
-    truth_px[((truth_px < 0) | (truth_px > 2 * middle_px)).any(2)] = np.nan
-    return Clip(frames, truth_px, exact=True)
+def in_view(points_px: Floats, frame: Frame) -> Floats:
+    """Return points (..., 2) with NaN for those outside a frame."""
+    inside = (points_px >= 0) & (points_px <= 2 * central_point(frame)[0])
+    return np.where(inside.all(-1, keepdims=True), points_px, np.nan)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from sonolock.landmark.peaks import read_peak
 from sonolock.landmark.step import Step
 from sonolock.training.sampling import Batch
 
@@ -75,16 +76,13 @@ def known_motion_loss(step: Step, batch: Batch) -> Tensor:
 
 @torch.no_grad()
 def errors_mm(step: Step, batch: Batch, centring: bool) -> Tensor:
-    """Return the tracking error in each visible, nearly centred search: what picks checkpoints."""
-    template, near, _ = _features(step, batch)
-    correlations = _correlate(
-        step, step.filter.fit(template, step.origin_mm, centring * batch.centred), near
-    )
-    coarse_mm = step.cells_mm.T[_score(step, correlations).argmax(1)]
-    fine_mm = torch.linspace(-1.5, 1.5, 61, device=near.device)
-    inverses = step.filter.inverses(coarse_mm[:, :1] + fine_mm, coarse_mm[:, 1:] + fine_mm)
-    best = _placing(step, step.filter.responses(correlations, *inverses).flatten(2)).argmax(1)
-    found_mm = coarse_mm + torch.cartesian_prod(fine_mm, fine_mm).flip(1)[best]
+    """Return the error in each visible, nearly centred search, by the estimator that is served."""
+    architecture, (template, near, _) = step.architecture, batch.patches.unbind(1)
+    seeded = step.filter.fit(step.network(template), step.origin_mm, centring * batch.centred)
+    filters = torch.stack([seeded, seeded], 2)  # the adaptive filter starts as the seed's
+    rows = step.locate(filters, near).tolist()
+    found = [read_peak(row, 0j, 1.0, architecture).position for row in rows]
+    found_mm = near.new_tensor([(point.real, point.imag) for point in found])
     errors: Tensor = (found_mm - batch.places_mm[:, 1]).norm(dim=1)
     return errors[batch.visible[:, 1]]
 

@@ -10,7 +10,7 @@ import typer
 
 from sonolock.cli.progress import with_progress
 from sonolock.cli.tracking_options import DeviceOption, PresetOption, SpacingOption, parse_spacing
-from sonolock.core.errors import DeviceError
+from sonolock.core.errors import DeviceError, InvalidInputError
 from sonolock.core.files import check_writable
 
 _MOST_RUNS = 320  # about 1 GB of 640x480 frames
@@ -51,18 +51,25 @@ def command(
     from sonolock.landmark.presets import preset_named
     from sonolock.landmark.weights import BOUND_TERMS, Weights, load_weights
     from sonolock.training.calibration import calibrate
+    from sonolock.training.checkpoints import unfinished_run
     from sonolock.training.devices import training_device
-    from sonolock.training.trainer import RECIPES, Trainer, check_resumable
+    from sonolock.training.trainer import RECIPES, Trainer
 
     chosen, checkpoint = preset_named(preset or "fast"), out.with_name(f"{out.name}.checkpoint")
     check_writable(out)
     base = load_weights(chosen, None if start == "shipped" else Path(start)) if start else None
     chosen = base.preset if base else chosen  # older weights keep their own architecture
     recipe = RECIPES[chosen.name].for_fine_tuning() if base else RECIPES[chosen.name]
+    if saved := unfinished_run(checkpoint, resume):
+        recipe = saved.recipe
     recipe = replace(
         recipe, steps=steps or recipe.steps, phantoms=phantoms or recipe.phantoms, seed=seed
     )
-    check_resumable(checkpoint, resume)
+    if saved and (saved.preset_name, saved.recipe) != (chosen.name, recipe):
+        raise InvalidInputError(
+            f"{checkpoint} is from other settings: --preset {saved.preset_name} --steps "
+            f"{saved.recipe.steps} --phantoms {saved.recipe.phantoms} --seed {saved.recipe.seed}"
+        )
     with training_device(device or "cpu") as where:
         runs, rng = [], np.random.default_rng(seed)
         for folder in folders:
@@ -75,13 +82,13 @@ def command(
         )
         trainer = Trainer(chosen, recipe, material, where, base.tensors if base else None)
         before_mm = {name: trainer.error_mm(clips) for name, clips in vars(checks).items()}
-        if resume:
-            trainer.resume(checkpoint)
+        if saved:
+            trainer = Trainer.resumed(saved, material, where)
         for _ in with_progress(trainer.run(checkpoint), "Training", recipe.steps - trainer.done):
             pass
     if not trainer.is_first_process:
         return
-    weights = Weights(chosen, trainer.best, (0.0,) * BOUND_TERMS)
+    weights = Weights(trainer.preset, trainer.best, (0.0,) * BOUND_TERMS)
     count = max(2, recipe.phantoms // _PHANTOMS_PER_CALIBRATION)
     scenes = with_progress(
         calibration_clips(count, recipe.calibration_landmarks), "Calibrating", count

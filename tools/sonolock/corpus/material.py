@@ -10,9 +10,11 @@ from sonolock.corpus.phantoms import consecutive_clips, scattered_clips
 from sonolock.corpus.recordings import Run
 from sonolock.training import clips
 from sonolock.training.clips import Clip, Material
+from sonolock.training.processing import reprocessed
+from sonolock.training.warps import followed, warped
 
 _CHECK_SHARE = 8  # one run in this many is kept out of training
-_WARPS_PER_RUN = 2
+_FOLLOWED_SHARE = 0.6  # of the real clips; the rest are warps of a single frame
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,13 @@ def assemble(
     held_out = unseen[::2] + _warps(trained[:: 8 * len(trained) // len(unseen) + 1], 1, rng)
     checks = Checks(_warps(checked, 4, rng), unseen[1::2])
     if not cycle_only:
-        known = [*scattered_clips(phantoms), *_warps(trained, _WARPS_PER_RUN, rng)]
+        real = [
+            followed(run.frames, rng)
+            if rng.random() < _FOLLOWED_SHARE
+            else _warps([run], 1, rng)[0]
+            for run in trained
+        ]
+        known = [*scattered_clips(phantoms), *(reprocessed(clip, rng) for clip in real)]
         return Material(
             known, [_cycle_clip(run, salient=True) for run in trained], held_out
         ), checks
@@ -52,9 +60,7 @@ def assemble(
 
 def _warps(runs: Iterable[Run], each: int, rng: np.random.Generator) -> list[Clip]:
     return [
-        clips.warped(run.frames[rng.integers(len(run.frames))], rng)
-        for run in runs
-        for _ in range(each)
+        warped(run.frames[rng.integers(len(run.frames))], rng) for run in runs for _ in range(each)
     ]
 
 

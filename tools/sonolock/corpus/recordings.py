@@ -62,7 +62,8 @@ def find_recordings(
     for path in _paths(root, annotated, DEPTH):
         source = open_source(path, spacing_mm)
         if source.info.spacing_mm is None and height_mm:
-            source = open_source(path, height_mm / source.info.size_px[1])
+            row_mm = height_mm / source.info.size_px[1]
+            source = open_source(path, (row_mm * source.pixel_aspect, row_mm))
         recordings.append(Recording(source, source.geometry, {}))
     if not (recordings := [r for r in recordings if r.source.info.frames >= _SHORTEST]):
         raise InvalidInputError(f"{root} holds no recording of {_SHORTEST} frames or more")
