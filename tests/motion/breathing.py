@@ -32,13 +32,21 @@ def as_tracked(truth_mm, seed=0):
     return truth_mm + lfilter([0.035], [1, -0.975], slow, axis=0) + 0.06 * jitter
 
 
+def forecast_all(times_s, seen_mm, lead_s, period_s=0.05):
+    """Forecast from (times, landmarks, axes), with NaN for the unseen. Return it and the bounds."""
+    predictor = Predictor(lead_s, period_s, seen_mm.shape[2])
+    ahead_mm, bounds_mm = np.full(seen_mm.shape, np.nan), np.full(seen_mm.shape[:2], np.nan)
+    for row, (time_s, points) in enumerate(zip(times_s.tolist(), seen_mm.tolist(), strict=True)):
+        seen = {k: tuple(point) for k, point in enumerate(points) if not np.isnan(point[0])}
+        for k, answer in predictor.update(time_s, seen).items():
+            ahead_mm[row, k], bounds_mm[row, k] = answer
+    return ahead_mm, bounds_mm
+
+
 def forecast(times_s, seen_mm, lead_s, period_s=0.05):
-    """Return the forecast positions and their bounds."""
-    predictor = Predictor(lead_s, period_s, seen_mm.shape[1])
-    samples = zip(times_s.tolist(), map(tuple, seen_mm.tolist()), strict=True)
-    return tuple(
-        map(np.array, zip(*(predictor.update(*sample) for sample in samples), strict=True))
-    )
+    """Return one landmark's forecast positions and their bounds."""
+    ahead_mm, bounds_mm = forecast_all(times_s, seen_mm[:, None], lead_s, period_s)
+    return ahead_mm[:, 0], bounds_mm[:, 0]
 
 
 def error_ratio(trace, times_s, lead_s, period_s=0.05, judged=slice(None)):

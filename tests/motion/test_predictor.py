@@ -70,11 +70,11 @@ def test_a_point_that_never_moves_stays_put():
 
 
 @pytest.mark.parametrize("lead_s", [0.1, 0.2, 0.4, 1.0])
-def test_never_5_percent_worse_than_none_on_real_livers(shared_data, lead_s):
+def test_never_worse_than_none_on_real_livers(shared_data, lead_s):
     files = sorted((shared_data / "traces" / "liver").glob("*.txt"))
     assert len(files) == 9
     for file in files:
         rows = np.loadtxt(file, usecols=range(4))
         trace = CubicSpline(rows[:, 0] - rows[0, 0], rows[:, 1:])
         times_s = np.arange(0, FIRST_LOOP_S - lead_s, 0.05)
-        assert error_ratio(trace, times_s, lead_s) <= 1.05, file.name
+        assert error_ratio(trace, times_s, lead_s) < 1, file.name
