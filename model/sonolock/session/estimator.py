@@ -12,7 +12,7 @@ from sonolock.core.observation import Observation, State
 from sonolock.core.result import Displacement, HoldReason, Landmark, Prediction
 from sonolock.core.settings import SessionSettings, is_rigid
 from sonolock.core.state import SAME_POINT_MM, Reference
-from sonolock.motion.predictor import Predictor
+from sonolock.motion.predictor import Forecast, Predictor
 from sonolock.motion.recent import Recent
 from sonolock.motion.rule import Findings
 from sonolock.motion.space import Pose, find_pose
@@ -48,7 +48,7 @@ class TargetEstimator:
     def __init__(self, settings: SessionSettings) -> None:
         self.target: Target | None = None
         self._settings = settings
-        self._predictors: dict[str, Predictor] = {}
+        self._predictor: Predictor | None = None
         self._recent = Recent()
 
     def update(self, settings: SessionSettings) -> None:
@@ -56,7 +56,7 @@ class TargetEstimator:
         if settings.calibration != before.calibration:
             self.forget_motion()
         if _timing(settings) != _timing(before):
-            self._predictors.clear()
+            self._predictor = None
         if self.target:
             self.target.agreement_mm = settings.agreement_mm
 
@@ -122,10 +122,11 @@ class TargetEstimator:
     def forget_motion(self, name: str | None = None) -> None:
         """Drop the past of one landmark, or of all."""
         if name is None:
-            self._predictors.clear()
+            self._predictor = None
             self._recent = Recent()
         else:
-            self._predictors.pop(name, None)
+            if self._predictor:
+                self._predictor.forget(name)
             self._recent.forget(name)
 
     def estimate(
@@ -141,15 +142,18 @@ class TargetEstimator:
         if is_placed and geometry.ndim == 2:
             estimate.plane_normal = findings.room_normal or (0.0, 0.0, 1.0)
 
-        points: dict[str, Vector] = {}
-        ahead: dict[str, Vector] = {}
+        points = {
+            name: pose.point_to_room(position_mm) if pose else position_mm
+            for name, seen in measured.seen.items()
+            if (position_mm := _tracked_position(seen))
+        }
+        forecasts = self._forecast(points, measured) if is_placed and settings.horizon_s else {}
+        ahead = {name: forecast.position_mm for name, forecast in forecasts.items()}
         for name, seen in measured.seen.items():
             room_mm = pose.point_to_room(seen.position_mm) if pose and seen.position_mm else None
             prediction = None
-            if position_mm := _tracked_position(seen):
-                points[name] = room_mm or position_mm
-                if is_placed and settings.horizon_s:
-                    ahead[name], prediction = self._predict(name, points[name], measured, pose)
+            if name in forecasts:
+                prediction = _prediction(forecasts[name], points[name], seen, geometry, pose)
             estimate.landmarks[name] = Landmark(
                 *(seen.state, seen.position_px, seen.position_mm, seen.error_bound_mm),
                 *(seen.apce, seen.mask, room_mm, prediction),
@@ -182,19 +186,23 @@ class TargetEstimator:
             probe_to_room = tuple(np.ravel(frame.probe_to_room).tolist())
         return find_pose(probe_to_room, calibration.image_to_probe, frame.geometry.ndim)
 
-    def _predict(
-        self, name: str, point_mm: Vector, measured: Measurement, pose: Pose | None
-    ) -> tuple[Vector, Prediction]:
-        """Return the coming position in the window's frame, and in the image."""
-        if name not in self._predictors:
-            self._predictors[name] = Predictor(*_timing(self._settings), axes=len(point_mm))
-        forecast = self._predictors[name].update(measured.frame.captured_at_s, point_mm)
-        seen, image_mm = measured.seen[name], forecast.position_mm
-        if pose and seen.position_mm:
-            image_mm = plus(seen.position_mm, pose.move_to_image(minus(image_mm, point_mm)))
-        image_px = measured.frame.geometry.point_to_px(image_mm)
-        bound_mm = math.hypot(forecast.bound_mm, seen.error_bound_mm or 0.0)
-        return forecast.position_mm, Prediction(image_px, image_mm, bound_mm)
+    def _forecast(self, points: dict[str, Vector], measured: Measurement) -> dict[str, Forecast]:
+        """Forecast all the tracked landmarks at once, in the window's frame."""
+        axes = self.axes(measured.frame.geometry)
+        if self._predictor is None or self._predictor.axes != axes:
+            self._predictor = Predictor(*_timing(self._settings), axes)
+        return self._predictor.update(measured.frame.captured_at_s, points)
+
+
+def _prediction(
+    forecast: Forecast, point_mm: Vector, seen: Observation, geometry: Geometry, pose: Pose | None
+) -> Prediction:
+    """Return a landmark's forecast in the image."""
+    image_mm = forecast.position_mm
+    if pose and seen.position_mm:
+        image_mm = plus(seen.position_mm, pose.move_to_image(minus(image_mm, point_mm)))
+    bound_mm = math.hypot(forecast.bound_mm, seen.error_bound_mm or 0.0)
+    return Prediction(geometry.point_to_px(image_mm), image_mm, bound_mm)
 
 
 def _timing(settings: SessionSettings) -> tuple[float, float]:
