@@ -143,3 +143,18 @@ def test_a_volume_sent_with_a_skewed_matrix_is_tracked_without_a_calibration():
     scan = volume(None, skewed(0.04))
     assert scan.frame.geometry.spacing_mm == pytest.approx((0.31, 0.29, 0.3))
     assert scan.to_world((10, 10, 5)) == pytest.approx(skewed(0.04)[:3] @ (10, 10, 5, 1), abs=1e-3)
+
+
+def test_a_calibration_from_another_depth_is_refused_unless_the_spacing_is_a_placeholder():
+    def spacing_mm(embedded, **settings):
+        maker = ScanMaker(BridgeSettings(calibration=ProbeCalibration(skewed(0), 2), **settings))
+        image = Image(np.zeros((1, 30, 40, 1), np.uint8), embedded, is_lps=False)
+        return maker.make(encode_image("", image, 0), 0).frame.geometry.spacing_mm
+
+    for stated_mm in ((1, 1, 1), (0.2, 0.2, 0.2), (0.315, 0.286, 1)):
+        assert spacing_mm(np.diag([*stated_mm, 1.0])) == (0.31, 0.29)
+    deeper = np.diag([0.33, 0.31, 1, 1])
+    for embedded in (deeper, TURN @ deeper):
+        with pytest.raises(InvalidInputError, match=r"scanner's.* 0\.33x0\.31 mm.* 0\.31x0\.29 mm"):
+            spacing_mm(embedded)
+    assert spacing_mm(deeper, spacing_mm=(0.31, 0.29)) == (0.31, 0.29)

@@ -7,9 +7,13 @@ import numpy as np
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Floats, Geometry, Vector
 from sonolock.core.settings import Calibration, is_rigid
+from sonolock.sources.reader import format_size
 
 # Plus's fCal fits each axis on its own, so its axes are not quite at right angles.
 MAX_SKEW = 0.05
+# A calibration in water fits a spacing that is a percent or two from the scanner's own. One step
+# of the depth control changes the spacing by more than this fraction.
+MAX_SPACING_MISMATCH = 0.03
 _STOCK_SPACING_MM = 0.2
 
 
@@ -45,6 +49,16 @@ class ProbeCalibration:
         """The size of a pixel, if the matrix maps from pixels."""
         lengths = np.linalg.norm(self.image_to_probe[:3, : self.ndim], axis=0)
         return tuple(lengths.round(6).tolist()) if np.abs(lengths - 1).max() >= 0.005 else None
+
+    def check_spacing(self, measured_mm: Floats) -> None:
+        """Refuse images whose spacing shows that the matrix was measured at another depth."""
+        own_mm = self.spacing_mm
+        if own_mm and np.abs(measured_mm / own_mm - 1).max() > MAX_SPACING_MISMATCH:
+            raise InvalidInputError(
+                f"the scanner's spacing is {format_size(measured_mm.round(4).tolist())} mm and the "
+                f"calibration's is {format_size(np.round(own_mm, 4).tolist())} mm; set the depth "
+                "and zoom at which the probe was calibrated, or give the calibration for these"
+            )
 
     def px_to_probe(self, geometry: Geometry) -> Floats:
         """Return the 4x4 matrix from a grid's pixels to the probe, with the measured skew."""

@@ -202,11 +202,15 @@ class ScanMaker:
         stated_mm = np.linalg.norm(px_to_world[:3, : len(size_px)], axis=0)
         if not stated_mm.all():
             raise InvalidInputError("the IMAGE has an axis of zero length")
-        calibration = self._settings.calibration
-        given_mm = self._settings.spacing_mm or (calibration.spacing_mm if calibration else None)
+        is_in_pixels = np.abs(stated_mm - 1).max() < _SAME_SPACING
+        is_placeholder = is_in_pixels or is_stock_matrix(px_to_world, len(size_px))
+        calibration, given_mm = self._settings.calibration, self._settings.spacing_mm
+        if calibration and not given_mm:
+            given_mm = calibration.spacing_mm
+            if not is_placeholder:
+                calibration.check_spacing(stated_mm)
         if given_mm is None:
-            is_in_pixels = np.abs(stated_mm - 1).max() < _SAME_SPACING
-            if is_in_pixels or is_stock_matrix(px_to_world, len(size_px)):
+            if is_placeholder:
                 raise InvalidInputError(
                     f"the scanner's spacing of {format_size(stated_mm.round(2).tolist())} mm is a "
                     "placeholder, which Plus sends at any depth; give the right one with --spacing"
