@@ -12,6 +12,7 @@ COMMANDS = {
     "demo": "Track the built-in phantom through a real server.",
     "serve": "Run the tracking service.",
     "track": "Track landmarks or a 3D target through a file or folder.",
+    "analyse": "Study the motion in scans, or report recorded fractions.",
     "info": "Show the size, spacing and frame rate of a file or folder.",
     "view": "Watch a live session, a file or a recording in a browser.",
     "bridge": "Connect an OpenIGTLink scanner and its clients to the service.",

@@ -1,0 +1,100 @@
+"""One motion from several landmarks, and how far it reaches."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from sonolock.analysis.tracks import Flags, Track, Tracks
+from sonolock.core.frame import Floats
+
+_LEAST_FRAMES = 0.2  # of those in which the best landmark was tracked
+_LEAST_RANGE = 1 / 3  # of the largest; parts of one liver differ by far less
+
+
+@dataclass(frozen=True, eq=False)
+class Motion:
+    """A displacement in every frame. It and its bound are NaN where it is unknown."""
+
+    times_s: Floats
+    moves_mm: Floats  # (frames, 2 or 3)
+    bounds_mm: Floats
+
+    @property
+    def seen(self) -> Flags:
+        return np.isfinite(self.moves_mm[:, 0])
+
+    @property
+    def step_s(self) -> float:
+        """The usual time between frames."""
+        return float(np.median(np.diff(self.times_s))) if len(self.times_s) > 1 else math.inf
+
+    def part(self, frames: Flags) -> "Motion":
+        return Motion(self.times_s[frames], self.moves_mm[frames], self.bounds_mm[frames])
+
+
+def main_axis(points_mm: Floats) -> Floats:
+    """Return the unit vector along which points spread most. Its largest part is positive."""
+    centred_mm = points_mm - points_mm.mean(axis=0)
+    axis = np.linalg.eigh(centred_mm.T @ centred_mm).eigenvectors[:, -1]
+    return np.asarray(axis * np.sign(axis[np.abs(axis).argmax()]))
+
+
+def range_mm(points_mm: Floats) -> float:
+    """Return the 5th to 95th percentile along the points' main axis, passing over NaN."""
+    points_mm = points_mm[np.isfinite(points_mm[:, 0])]
+    if len(points_mm) < 2:
+        return math.nan
+    return float(np.ptp(np.percentile(points_mm @ main_axis(points_mm), (5, 95))))
+
+
+def reasons_to_leave_out(tracks: Tracks) -> dict[str, str]:
+    """Say which landmarks do not show the organ's motion, and why."""
+    reasons = {
+        n: f"has the warning {', '.join(t.warnings)}"
+        for n, t in tracks.landmarks.items()
+        if t.warnings
+    }
+    counts = {n: int(t.seen.sum()) for n, t in tracks.landmarks.items() if n not in reasons}
+    least = max(2, _LEAST_FRAMES * max(counts.values(), default=0))
+    reasons |= {
+        n: f"was tracked in only {count} frames" for n, count in counts.items() if count < least
+    }
+    # In a mean, a point that stays with the probe would shrink the range and the margin.
+    ranges_mm = {n: range_mm(tracks.landmarks[n].positions_mm) for n in counts if n not in reasons}
+    least_mm = _LEAST_RANGE * max(ranges_mm.values(), default=0)
+    return reasons | {
+        n: "moves far less than the others" for n, mm in ranges_mm.items() if mm < least_mm
+    }
+
+
+def combine(times_s: Floats, tracks: list[Track]) -> Motion:
+    """Return the landmarks' mean displacement from its mean position.
+
+    Landmarks move by different amounts, so a plain mean would step whenever one was lost. Each is
+    therefore fitted as its own zero plus its own gain times the mean, and the mean is taken from
+    whichever are tracked. Where all are, it is their plain mean. The gate's rule of agreement is
+    not used: it drops the deepest breaths, which are what a margin must cover.
+    """
+    seen = np.array([track.seen for track in tracks])
+    known = seen.any(axis=0)
+    seen = seen[:, known]
+    positions_mm = np.nan_to_num([track.positions_mm[known] for track in tracks])
+    zeros_mm = positions_mm.sum(axis=1) / seen.sum(axis=1)[:, None]
+    gains = np.ones(len(tracks))
+    for _ in range(1 if seen.all() else 30):
+        mean_mm = ((positions_mm - zeros_mm[:, None]) * seen[..., None]).sum(axis=0)
+        mean_mm /= (gains @ seen)[:, None]
+        for k, frames in enumerate(seen):
+            own_mm, common_mm = positions_mm[k, frames], mean_mm[frames]
+            centred_mm = common_mm - common_mm.mean(axis=0)
+            gain = (centred_mm * own_mm).sum() / max((centred_mm**2).sum(), 1e-9)
+            gains[k] = max(gain, _LEAST_RANGE)
+            zeros_mm[k] = (own_mm - gains[k] * common_mm).mean(axis=0)
+        gains /= gains.mean()
+    moves_mm = np.full(tracks[0].positions_mm.shape, math.nan)
+    moves_mm[known] = mean_mm - mean_mm.mean(axis=0)
+    bounds_mm = np.full(len(times_s), math.nan)
+    each_mm = np.where(seen, [track.bounds_mm[known] for track in tracks], 0)
+    bounds_mm[known] = each_mm.sum(axis=0) / seen.sum(axis=0)
+    return Motion(times_s, moves_mm, bounds_mm)
