@@ -1,4 +1,4 @@
-"""The target's mean shape and appearance, from training views laid on one another."""
+"""The target's mean shape and appearance, from training volumes registered to one another."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,7 +31,7 @@ def _shape_half_mm(radius_mm: float) -> float:
 
 
 def mean_shape(placed: Sequence[tuple[Contour, Warp]], radius_mm: float, step_mm: float) -> Singles:
-    """Average contours in a cube, each seen through its own warp (the paper's Fig. 3)."""
+    """Map each contour into the target's frame and average them (the paper's Fig. 3)."""
     grid_mm = cube_points(_shape_half_mm(radius_mm), step_mm)
     total = np.zeros(grid_mm.shape[:3], np.float32)
     for contour, warp in placed:
@@ -63,7 +63,7 @@ class Atlas:
                 warp = view.warp
                 for aligner, block in zip(aligners, self._blocks(view), strict=True):
                     warp = aligner.fit(block, warp).warp
-                # A fit that runs away from the contour is less to be believed than the contour.
+                # A fit that ends far from the drawn contour has probably failed, and is not used.
                 anchor_mm = view.contour.centre_mm if view.contour else view.warp.shift_mm
                 if np.linalg.norm(warp.shift_mm - anchor_mm) < max(3, self._radius_mm / 2):
                     self.views[n] = replace(view, warp=warp)

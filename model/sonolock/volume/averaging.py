@@ -15,7 +15,7 @@ from sonolock.volume.presets import PRESETS
 from sonolock.volume.warp import Warp
 
 MIN_TREES = 5  # that must agree for a feature to count as recognised
-MIN_OVERLAP = 2.5  # volumes that must lie on one another before the estimate is trusted
+MIN_OVERLAP = 2.5  # how many features' target shapes must overlap for a trusted estimate
 MAX_FEATURES = 200
 BOUND_PER_SCATTER = 1.5  # the paper has no error bound; this one grows as its features disagree
 

@@ -24,9 +24,11 @@ from sonolock.volume.warp import Warp
 MAX_EXAMPLES = 200
 ENOUGH_VIEWS = 16  # with fewer contours, uncontoured volumes make up the number
 MAX_TRIALS = 24
-LOWEST_CONTEXT = 0.2  # wrong places reach about 0.1, and the target on another day 0.3 to 0.7
-# The paper preset's bound when no volume could be left out, and its least: the volumes of one
-# day share their speckle, which flatters the trials.
+# The least correlation of the surroundings with the fine template that is ever trusted. Wrong
+# places reach about 0.1, and the target on another day 0.3 to 0.7.
+LOWEST_CONTEXT = 0.2
+# The paper preset's error when no volume could be left out, and the least that it ever claims.
+# Volumes of one day share their speckle, so leave-one-out trials understate the error.
 UNTESTED_ERROR_MM, LEAST_ERROR_MM = 5.0, 1.5
 
 
@@ -95,7 +97,7 @@ def _error_mm(report: Report, dense: bool) -> float:
     if not len(errors_mm):
         return 0.0 if dense else UNTESTED_ERROR_MM
     rms_mm = float(np.sqrt(np.mean(errors_mm**2)))
-    # A dense fit measures its own noise. What it cannot see is how far the mean contour is off.
+    # Each fit estimates its own noise, so only the error of the mean contour is stored here.
     return 1.6 * rms_mm / report.contoured**0.5 if dense else max(2.5 * rms_mm, LEAST_ERROR_MM)
 
 
@@ -164,7 +166,7 @@ class _Builder:
         return Shapes(np.rint(255 * np.array(cubes)).astype(np.uint8), step_mm)
 
     def _best_wrong_place(self, whole: Frame, appearance: Appearance) -> float:
-        """Search the first volume as if the target were hidden; return the best context."""
+        """Return how well the surroundings match at the best place that is not the target."""
         scene, centre_mm = Scene(whole, self._preset), self.views[0].warp.shift_mm
         matches = recognise(self.library.classes, scene.features(self._members.fast_threshold))
         far_mm = max(2 * CLUSTER_MM, self._radius_mm)

@@ -42,7 +42,8 @@ def collect(views: Sequence[View], preset: Preset, radius_mm: float) -> Members:
         scene = Scene(view.frame, preset, view.warp.shift_mm, radius_mm)
         points_mm = scene.keypoints(threshold)[0][:KEYPOINTS_PER_VIEW]
         variants = [scene.describe(points_mm)]
-        # On another day a keypoint is found a little aside and the patient lies a little turned.
+        # On another day a keypoint is found at a slightly different place, and the patient is
+        # slightly rotated. So each feature is also described with such small changes.
         for _ in range(max(3, SAMPLES_PER_CLASS // len(views)) if preset.dense else 0):
             turn = Rotation.from_rotvec(rng.normal(0, 0.1, 3)).as_matrix()
             variants.append(scene.describe(points_mm + rng.normal(0, 0.6, points_mm.shape), turn))
@@ -67,12 +68,13 @@ def sort(
     groups = []
     while len(rows):
         alike = hamming(found[rows], found[rows[0]]) < threshold
-        if preset.dense:  # two vessels can look alike, and then their mean place is neither's
+        # Two vessels can look alike. In one class, their mean position would be wrong for both.
+        if preset.dense:
             gaps_mm = members.points_mm[rows] - members.points_mm[rows[0]]
             alike &= np.linalg.norm(gaps_mm, axis=1) < SAME_PLACE_MM
         groups.append(rows[alike])
         rows = rows[~alike]
-    # What is seen in few views is speckle, or something that stays with the probe.
+    # A class that occurs in few volumes is probably speckle or an artefact of the probe.
     least = 1 if view_count < 4 else max(2, view_count // 8)
     groups = [group for group in groups if len(np.unique(members.views[group])) >= least]
     groups = sorted(groups, key=len, reverse=True)[:MAX_CLASSES]

@@ -1,7 +1,8 @@
-"""Dense refinement: bending a template until it lies on the volume.
+"""Dense refinement: deformable registration of a template to a volume.
 
-Gauss-Newton on the template's own gradients, so that the Hessian is computed once. Gain, offset
-and a slope of brightness are fitted anew at each step, and outlying voxels count for less.
+The fit takes Gauss-Newton steps. It uses the template's gradients and not the volume's, so the
+Hessian is computed only once. Each step also fits the volume's gain, offset and slope of
+brightness, and gives less weight to voxels that match badly.
 """
 
 from dataclasses import dataclass
@@ -14,12 +15,12 @@ from sonolock.volume.jit import kernel
 from sonolock.volume.library import Template
 from sonolock.volume.warp import TERMS, Warp, combine, nearest_rotation, terms
 
-SPECKLE_MM3 = 20.0  # samples within this much tissue share one error
-STRAIN_SD = 0.08  # what breathing does to soft tissue
+SPECKLE_MM3 = 20.0  # speckle is correlated over this volume, which counts as one sample
+STRAIN_SD = 0.08  # the expected stretch of soft tissue in breathing
 BEND_SD_PER_MM = 0.003
 OUTLIER_SDS = 2.5
 MAX_STEPS = 12
-SETTLED_STEPS = 0.015  # of the template's grid
+SETTLED_STEPS = 0.015  # the fit stops at a move under this share of the template's voxel
 
 
 def sharp_block(frame: Frame, centre_mm: Floats, half_mm: float) -> Block:
@@ -37,14 +38,14 @@ def sharp_block(frame: Frame, centre_mm: Floats, half_mm: float) -> Block:
 
 @dataclass(frozen=True)
 class Fit:
-    """Where a template came to rest, and how well it matches there."""
+    """The warp that a fit ended with, and how well the template matches there."""
 
     warp: Warp
     correlation: float = 0.0
     context: float = 0.0  # the correlation of the surroundings alone, which a look-alike lacks
     seen: float = 0.0  # the share of the template that lies on data
-    sd_mm: float = np.inf  # of the centre, from the residual and the template's edges
-    misfit: float = np.inf  # the residual on the target itself, over the typical one
+    sd_mm: float = np.inf  # the standard error of the target's centre
+    misfit: float = np.inf  # the RMS residual in the target, divided by the whole fit's
 
 
 class Aligner:
@@ -60,7 +61,8 @@ class Aligner:
         self._settled_mm = SETTLED_STEPS * template.step_mm
         self._redundancy = max(SPECKLE_MM3 / template.step_mm**3, 1)
         jacobian = (self._gradients[:, None] * self._terms).reshape(3 * TERMS, -1)
-        # What a change of brightness could also explain says nothing about the warp.
+        # Some small warps change the image just as a change of brightness would. They cannot be
+        # told apart, so that part of the information is taken out of the Hessian.
         shared = _products(jacobian, self._shading, self._weights)
         shading = _products(self._shading, self._shading, self._weights)
         self._hessian = _products(jacobian, jacobian, self._weights)
@@ -103,7 +105,7 @@ class Aligner:
         return Fit(warp, whole, context, seen, float(sd_mm), float(misfit))
 
     def _shade(self, greys: Floats, weights: Floats) -> tuple[float, Floats]:
-        """Fit the template's brightness to the greys. Return its gain, and what is left."""
+        """Fit the template's brightness to the volume's. Return the gain and the residuals."""
         gram = _products(self._shading, self._shading, weights) + 1e-6 * np.eye(5)
         fitted = np.linalg.solve(gram, _products(self._shading, greys[None], weights))
         return float(fitted[4, 0]), greys - combine(

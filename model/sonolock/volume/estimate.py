@@ -13,7 +13,7 @@ from sonolock.volume.warp import Warp
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A target that was found: it is wherever `shape`, moved by `warp`, is at least one half."""
+    """A target that was found. Its mask is where `shape`, moved by `warp`, is 0.5 or more."""
 
     state: State
     centre_mm: Floats

@@ -36,7 +36,7 @@ class OnlineFeatures:
         return Matches(features.points_mm[known], self._known.points_mm[indices[known]])
 
     def learn(self, features: Features, warp: Warp, explained: int) -> None:
-        """Keep a view unless enough of its features were `explained` by what is known."""
+        """Remember a volume's features, unless enough of them (`explained`) were recognised."""
         distances_mm = np.linalg.norm(features.points_mm - warp.shift_mm, axis=1)
         near = np.flatnonzero(distances_mm < self._reach_mm)[:FEATURES_PER_VIEW]
         if explained >= FAMILIAR_SHARE * len(near):

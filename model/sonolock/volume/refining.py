@@ -1,4 +1,9 @@
-"""The default estimate: vote for poses, refine them densely, judge the best, and then learn."""
+"""The default preset's search of one volume.
+
+Recognised features vote for poses, and the templates are registered from the best of those. If
+the winner passes every test, the state is `tracking` and the volume's features may be remembered.
+A fit's *context* is the correlation of the tissue round the target with the template.
+"""
 
 import math
 from dataclasses import dataclass
@@ -19,15 +24,18 @@ from sonolock.volume.warp import Warp
 
 COARSE_FITS, FINE_FITS = 6, 3  # in one search, at most
 MIN_CORRELATION = 0.4  # of the coarse fit
-# Layered tissue correlates well at many wrong places, and a few features agree by chance at
-# many others, but seldom both. So the poorer the correlation, the more votes a place needs.
+# Layered tissue correlates well with the template at many wrong places, and at many others a few
+# features agree by chance. A wrong place seldom has both, so a place with a lower correlation
+# needs more features to agree.
 MIN_VOTES, VOTES_PER_LOST_CORRELATION = 3, 25
 MIN_SEEN = 0.6
 MAX_MISFIT = 2.0
 MAX_STRAIN = 0.45
 MAX_DISAGREEMENT_MM = 3.0  # between the coarse and the fine fit
-MAX_RIVAL_SHARE = 0.6  # of the best candidate's context
-GUESS_SHARE = 0.75  # of the least trusted context, down to which there is still a best guess
+# If a second place reaches this share of the best one's context, either could be the target.
+MAX_RIVAL_SHARE = 0.6
+# Below this share of the context that `tracking` needs, the state is `lost` and not `uncertain`.
+GUESS_SHARE = 0.75
 LEAST_BOUND_MM, MAX_BOUND_MM = 0.1, 2.0
 # Calibrated on the phantom: `python -m benchmarks.volumes_accuracy`.
 BOUND_PER_SD, BOUND_PER_DISAGREEMENT = 1.25, 0.3
@@ -71,7 +79,8 @@ class Refining:
         best, warp = candidates[0], candidates[0].fine.warp
         bound_mm = math.hypot(
             BOUND_PER_SD * best.fine.sd_mm,
-            # A shadow pulls both fits, but only the undamped coarse one has it in its residual.
+            # A shadow biases both fits. The fine fit filters it out of its residual, so only the
+            # coarse fit's standard error shows it.
             BOUND_PER_SD * best.coarse.sd_mm,
             BOUND_PER_DISAGREEMENT * best.disagreement_mm,
             library.error_mm,
@@ -100,7 +109,7 @@ class Refining:
         return sorted(candidates, key=lambda candidate: -candidate.fine.context)
 
     def _is_sound(self, candidates: list[Candidate]) -> bool:
-        """Whether the first candidate is the target, is in view, and has no rival."""
+        """Whether the first candidate matches well, is in view, and clearly beats the others."""
         best, fine = candidates[0], candidates[0].fine
         rivals = [other.fine for other in candidates if _is_new(other.fine.warp, [fine])]
         return (
@@ -122,7 +131,10 @@ class Refining:
 
 
 def _stand_ins(shape: Block) -> Floats:
-    """Return six points with the shape's mean and covariance."""
+    """Return six points with the shape's mean and covariance.
+
+    Warping these gives the warped shape's centroid far more cheaply than warping every voxel.
+    """
     points_mm = shape.to_mm(np.argwhere(shape.values > 0)[:, ::-1])
     weights = shape.values[shape.values > 0].astype(np.float64)
     mean_mm = np.average(points_mm, axis=0, weights=weights)

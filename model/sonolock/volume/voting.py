@@ -20,7 +20,7 @@ MAX_VOTES = 3000
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """Keypoints of a volume, each with the place in the target's frame that it was taken for."""
+    """Keypoints found in a volume, each paired with its class's place in the target's frame."""
 
     found_mm: Floats
     known_mm: Floats
@@ -43,8 +43,8 @@ class Matches:
 def recognise(classes: Classes, features: Features) -> Matches:
     """Match features to classes, and leave out those that belong to none.
 
-    A forest names a class for any descriptor. So its trees only propose, and the Hamming
-    distance to each proposal's prototype decides.
+    A forest gives a class for any descriptor, even one of tissue that it has never seen. So a
+    tree's answer is accepted only if the descriptor is also close to that class's prototype.
     """
     proposals = classify(classes.forest, features.descriptors)
     distances = hamming(features.descriptors[:, None], classes.prototypes[proposals])
@@ -60,7 +60,11 @@ def closest(distances: Ints, threshold: int) -> Ints:
 
 
 def vote(matches: Matches, count: int) -> list[Warp]:
-    """Return up to `count` rigid poses, from the best supported down to a quarter of its votes."""
+    """Return up to `count` rigid poses, the best supported first.
+
+    Each match votes for one position of the target's centre, and each cluster of votes gives a
+    pose. Clusters with under a quarter of the largest one's votes are left out.
+    """
     centres_mm = matches.found_mm - matches.known_mm
     density = _density(np.ascontiguousarray(centres_mm.T), CLUSTER_MM)
     poses: list[Warp] = []
@@ -79,7 +83,7 @@ def vote(matches: Matches, count: int) -> list[Warp]:
 
 
 def _fit_rigid(known_mm: Floats, found_mm: Floats) -> Warp:
-    """Kabsch's fit, drawn towards no rotation so that one or two points also give a pose."""
+    """Kabsch's fit, biased towards no rotation so that one or two points also give a pose."""
     known_mean, found_mean = known_mm.mean(axis=0), found_mm.mean(axis=0)
     spread = np.einsum("ni,nj->ij", found_mm - found_mean, known_mm - known_mean)
     rotation = nearest_rotation(spread + 100 * np.eye(3))
