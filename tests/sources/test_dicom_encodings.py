@@ -141,7 +141,7 @@ def test_a_file_without_a_preamble(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "cause"),
     [
-        (uid.RTStructureSetStorage, "RT Structure Set, which holds no image; export its contours"),
+        (uid.RTStructureSetStorage, "RT Structure Set, which holds no image; give it to"),
         (uid.RTPlanStorage, "RT Plan, which holds no image"),
         (uid.ComprehensiveSRStorage, "SR, which holds no image"),
     ],

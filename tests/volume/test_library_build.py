@@ -112,13 +112,13 @@ def test_a_misplaced_mask_is_named(shots, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"size_px": (96, 80, 70)}, "size is 96,80,70, not 96,80,72"),
         ({"spacing_mm": (0.9, 0.9, 1.0)}, "spacing is"),
-        ({"origin_mm": (30, -20, 101)}, "origin is"),
+        ({"origin_mm": ()}, "origin is 0,0,0, not 30,-20,100.*lost its place"),
+        ({"origin_mm": (-30, 20, 100)}, "RAS is taken for LPS"),
         ({"direction": ()}, "direction is"),
     ],
 )
-def test_a_mask_on_another_grid(shots, tmp_path, changes, message):
+def test_a_mask_whose_header_went_wrong(shots, tmp_path, changes, message):
     save_mask(tmp_path / "Masks/002.mha", shots[1], **changes)
     with pytest.raises(InvalidInputError, match=f"002.mha is on another grid.*{message}"):
         run("Data --masks Masks")

@@ -9,6 +9,7 @@ from sonolock.core.frame import Floats, Geometry, Vector
 from sonolock.core.settings import Calibration, is_rigid
 from sonolock.sources.reader import format_size
 
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 # Plus's fCal fits each axis on its own, so its axes are not quite at right angles.
 MAX_SKEW = 0.05
 # A calibration in water fits a spacing that is a percent or two from the scanner's own. One step

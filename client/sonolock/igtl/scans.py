@@ -11,11 +11,11 @@ from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Floats, Frame, Geometry, Pixels, Vector
 from sonolock.core.settings import is_rigid
 from sonolock.igtl.calibration import (
+    RAS_TO_LPS,
     describe_skew,
     is_stock_matrix,
     is_unplaced,
     nearest_right_angles,
-    px_to_mm,
 )
 from sonolock.igtl.contents import Image, decode_image, decode_transform
 from sonolock.igtl.messages import Message
@@ -24,7 +24,6 @@ from sonolock.sources.levels import Levels
 from sonolock.sources.reader import Samples, format_size, to_grey
 from sonolock.sources.source import per_axis
 
-_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 # Spacings are sent in single precision, so they vary by this fraction as a tracked image turns.
 _SAME_SPACING = 1e-4
 _MAX_OFF_PLANE_MM = 2.0
@@ -190,7 +189,7 @@ class ScanMaker:
                     "includes the voxel size, or add --lps to apply this one after it"
                 )
             return plain
-        in_lps = px_to_world if is_lps else _RAS_TO_LPS @ px_to_world
+        in_lps = px_to_world if is_lps else RAS_TO_LPS @ px_to_world
         direction = nearest_right_angles(in_lps[:3, :3], "the IMAGE's matrix")
         is_skewed = not np.allclose(direction * plain.spacing_mm, in_lps[:3, :3], atol=1e-4)
         if is_skewed and self._grid is None and calibration is None:

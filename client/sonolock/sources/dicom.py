@@ -3,19 +3,18 @@
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 from natsort import natsorted
 from pydicom import Dataset, uid
-from pydicom.valuerep import DT
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Vector
 from sonolock.sources.dicom_file import DicomFile, NoImageError
 from sonolock.sources.dicom_pixels import DicomPixels, video_stream
+from sonolock.sources.enhanced_us import EnhancedVolumeReader
 from sonolock.sources.folders import FolderReader, two_series
 from sonolock.sources.reader import (
     DamagedError,
@@ -36,7 +35,7 @@ from sonolock.sources.regions import (
     spacing_at,
     steps_mm,
 )
-from sonolock.sources.timing import increasing_times
+from sonolock.sources.timing import increasing_times, seconds_of
 
 # Philips's Cartesian export (QLAB) keeps a volume's third axis in private tags.
 _PHILIPS_SLICES, _PHILIPS_SLICE_STEP_CM = 0x30011001, 0x30011003
@@ -46,6 +45,8 @@ def open_dicom(path: Path) -> Reader:
     with silenced(native=False):
         file = DicomFile(path)
         if _holds_slices(file.header):
+            if file.header.get("SOPClassUID") == uid.EnhancedUSVolumeStorage:
+                return EnhancedVolumeReader(file)
             raise InvalidInputError(
                 f"the frames of {path} are slices of a volume; export it as NRRD or MetaImage"
             )
@@ -201,15 +202,7 @@ def _acquired_at(header: Dataset) -> float | None:
         if time := header.get(f"{event}Time"):
             stamps.append(f"{header.get(f'{event}Date') or '19700101'}{time}")
     stamp = next((stamp for stamp in stamps if "." in stamp), next(filter(None, stamps), None))
-    return _seconds(stamp)
-
-
-def _seconds(stamp: str | None) -> float | None:
-    try:
-        moment = DT(stamp)
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=UTC).timestamp() if moment else None
+    return seconds_of(stamp)
 
 
 def _timing(header: Dataset, count: int) -> tuple[list[float] | None, float | None]:
@@ -225,7 +218,7 @@ def _timing(header: Dataset, count: int) -> tuple[list[float] | None, float | No
         step_s, *others = set(steps_s[steps_s != 0].tolist())
         return None, step_s if step_s > 0 and not others else None
     stamps = [
-        _seconds(content.get("FrameAcquisitionDateTime"))
+        seconds_of(content.get("FrameAcquisitionDateTime"))
         for group in header.get("PerFrameFunctionalGroupsSequence") or ()
         for content in group.get("FrameContentSequence") or ()
     ]

@@ -18,6 +18,7 @@ from sonolock.sources.reader import DamagedError
 _PIXEL_TAGS = (0x7FE00008, 0x7FE00009, 0x7FE00010)  # float, double and integer samples
 _EXPLICIT_TYPES = (b"OB\0\0", b"OW\0\0", b"OF\0\0", b"OD\0\0", b"UN\0\0")
 _BARE_DEFLATE = -15  # zlib's name for a stream with neither header nor checksum
+_AS_MASKS = "; give it to `library build` as --masks, with its scan"
 
 
 class NoImageError(InvalidInputError):
@@ -51,6 +52,8 @@ class DicomFile:
             self.pixel_vr = element[4:6].decode() if element[4:] in _EXPLICIT_TYPES else None
             element += file.read(4 if self.pixel_vr else 0)
             self._pixels_at = file.tell()
+        if header.get("Modality") == "SEG":
+            raise NoImageError(f"{path} is a DICOM Segmentation, which holds no scan{_AS_MASKS}")
         if len(element) < 8 or not header.get("Rows"):
             kind = header.get("SOPClassUID") or meta.get("MediaStorageSOPClassUID")
             raise self._without_pixels(uid.UID(kind or ""), has_preamble)
@@ -89,7 +92,7 @@ class DicomFile:
             return ValueError("it holds no DICOM image")
         if kind.is_private or (kind.type == "SOP Class" and "Image" not in kind.name):
             name = "private object" if kind.is_private else kind.name.removesuffix(" Storage")
-            advice = "; export its contours as a NRRD or NIfTI mask" * ("Structure Set" in name)
+            advice = _AS_MASKS * ("Structure Set" in name)
             return NoImageError(f"{self.path} is a DICOM {name}, which holds no image{advice}")
         return ValueError("it ends before its pixels: it was truncated, or saved without them")
 

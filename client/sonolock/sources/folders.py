@@ -29,6 +29,9 @@ class FolderReader(Reader):
     def placement(self, landmarks_px: Sequence[Vector]) -> Placement:
         return self._first.placement(landmarks_px)
 
+    def frame_of_reference(self, index: int) -> str:
+        return self._open(self._files[index]).frame_of_reference(0)
+
     def name_of(self, index: int) -> str:
         return self._files[index].name
 

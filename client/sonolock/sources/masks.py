@@ -1,7 +1,6 @@
 """Reading a target from a mask file: a binary mask, a label map or a 3D Slicer segmentation."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import count, takewhile
 from pathlib import Path
@@ -14,23 +13,13 @@ from sonolock.core.frame import Geometry
 from sonolock.sources.formats import open_file
 from sonolock.sources.rasters import RasterReader
 from sonolock.sources.reader import Placement, Samples, UnknownSpacingError, reading
-
-EVERY_SEGMENT = "all"
-_MOST_LISTED = 20
-
-
-@dataclass(frozen=True)
-class _Segment:
-    name: str
-    label: float | None  # None where every non-zero voxel of the layer belongs to it
-    layer: int = 0  # segments that overlap are stored in separate volumes
+from sonolock.sources.segments import Segment, choose_segments
 
 
 class MaskFile:
     """The masks of one target, a volume or a sequence of them.
 
-    `segments` are the names or label values that make up the target. A file that holds several
-    structures is refused without them, since their union is seldom what was meant.
+    `segments` are the names or label values that make up the target.
     """
 
     def __init__(self, path: Path, segments: Sequence[str] = ()) -> None:
@@ -56,7 +45,7 @@ class MaskFile:
 
     def masks(self) -> Iterator[NDArray[np.bool_]]:
         """Yield the target's voxels [z, y, x] in each volume."""
-        chosen = self._choose(self._named or self._labels_present())
+        chosen = choose_segments(self.path, self._named or self._labels_present(), self._wanted)
         if self._is_layered:
             parts = (_select(layer, chosen, n) for n, layer in enumerate(self._volumes()))
             yield np.logical_or.reduce(list(parts))
@@ -69,44 +58,25 @@ class MaskFile:
                 raise InvalidInputError(f"the mask {self.path} holds NaN or infinite values")
             yield volume
 
-    def _labels_present(self) -> list[_Segment]:
+    def _labels_present(self) -> list[Segment]:
         labels: set[float] = set()
         for volume in self._volumes():
             values = np.unique(volume[volume != 0])
             if (values % 1).any():  # fractions come from resampling one structure
-                return [_Segment("1", None)]
+                return [Segment("1", None)]
             labels.update(values.tolist())
-        return [_Segment(f"{label:.0f}", label) for label in sorted(labels)]
-
-    def _choose(self, segments: list[_Segment]) -> list[_Segment]:
-        listed = ", ".join(repr(segment.name) for segment in segments[:_MOST_LISTED])
-        listed += ", ..." * (len(segments) > _MOST_LISTED)
-        if len(segments) > 1 and not self._wanted:
-            raise InvalidInputError(
-                f"the mask {self.path} holds {len(segments)} segments: {listed}; choose the target "
-                f"with --segment NAME, or join them with --segment {EVERY_SEGMENT}"
-            )
-        chosen: list[_Segment] = []
-        for wanted in self._wanted:
-            found = [s for s in segments if s.name.casefold() == wanted.strip().casefold()]
-            found = found or [s for s in segments if s.label and f"{s.label:.0f}" == wanted]
-            if len(found) > 1:
-                raise InvalidInputError(f"{self.path} has two segments {wanted!r}; rename one")
-            if segments and not found and wanted != EVERY_SEGMENT:
-                raise InvalidInputError(f"{self.path} has no segment {wanted!r}, only {listed}")
-            chosen += found or segments
-        return chosen or segments
+        return [Segment(f"{label:.0f}", label) for label in sorted(labels)]
 
 
-def _segments(fields: Mapping[str, str]) -> list[_Segment]:
+def _segments(fields: Mapping[str, str]) -> list[Segment]:
     """Return the segments that a .seg.nrrd header lists."""
 
-    def segment(n: int) -> _Segment:
+    def segment(n: int) -> Segment:
         name = fields.get(f"Segment{n}_Name") or fields[f"Segment{n}_ID"]
         if f"Segment{n}_LabelValue" not in fields:  # older files give each segment its own layer
-            return _Segment(name, None, n)
+            return Segment(name, None, n)
         label, layer = fields[f"Segment{n}_LabelValue"], fields.get(f"Segment{n}_Layer", 0)
-        return _Segment(name, float(label), int(layer))
+        return Segment(name, float(label), int(layer))
 
     def is_listed(n: int) -> bool:
         return bool(fields.get(f"Segment{n}_Name") or fields.get(f"Segment{n}_ID"))
@@ -114,6 +84,6 @@ def _segments(fields: Mapping[str, str]) -> list[_Segment]:
     return list(map(segment, takewhile(is_listed, count())))
 
 
-def _select(volume: Samples, segments: list[_Segment], layer: int) -> NDArray[np.bool_]:
+def _select(volume: Samples, segments: list[Segment], layer: int) -> NDArray[np.bool_]:
     labels = [segment.label for segment in segments if segment.layer == layer]
     return np.asarray(volume != 0) if None in labels else np.isin(volume, np.array(labels, float))

@@ -61,6 +61,10 @@ class Reader(ABC):
         """Return the grid that holds at these points, or raise UnknownSpacingError."""
         raise UnknownSpacingError("the format does not store it")
 
+    def frame_of_reference(self, index: int) -> str:
+        """Return the DICOM UID of the coordinates in which a volume is placed, or nothing."""
+        return ""
+
     def as_2d_frames(self, insist: bool) -> "Reader":
         """Return a reader that takes a lone volume's slices for frames, if the file allows it.
 

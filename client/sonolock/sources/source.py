@@ -115,10 +115,7 @@ class Source:
 
     def images(self, start: int = 0) -> Iterator[Pixels]:
         """Yield the pixels alone, which needs neither spacing nor timing."""
-        if not 0 <= start < self._reader.count:
-            raise InvalidInputError(
-                f"there is no frame {start}: {self.path} has frames 0 to {self._reader.count - 1}"
-            )
+        self._check_index(start)
         return (self._to_8_bits(samples) for _, samples in self._numbered(start))
 
     def time_of(self, index: int) -> float:
@@ -134,9 +131,20 @@ class Source:
             "give it with --fps HZ"
         )
 
+    def frame_of_reference(self, index: int) -> str:
+        """Return the DICOM UID of the coordinates in which a volume is placed, or nothing."""
+        self._check_index(index)
+        return self._reader.frame_of_reference(index)
+
     def name_of(self, index: int) -> str:
         """Return a frame's file name in a folder, or one made from its number."""
         return self._reader.name_of(index)
+
+    def _check_index(self, index: int) -> None:
+        if not 0 <= index < self._reader.count:
+            raise InvalidInputError(
+                f"there is no frame {index}: {self.path} has frames 0 to {self._reader.count - 1}"
+            )
 
     def _numbered(self, start: int) -> Iterator[tuple[int, Samples]]:
         reader = self._reader

@@ -1,6 +1,7 @@
 """Frame times, from the stamps and steps that files state."""
 
 from collections.abc import Sequence
+from datetime import UTC
 
 import numpy as np
 
@@ -19,3 +20,14 @@ def increasing_times(stamps_s: Sequence[float | None]) -> list[float] | None:
     distinct, frames = np.unique(stamps, return_index=True)
     frames[-1] = len(stamps) - 1
     return [float(time_s) for time_s in np.interp(np.arange(len(stamps)), frames, distinct)]
+
+
+def seconds_of(stamp: str | None) -> float | None:
+    """Return a DICOM date and time as seconds on the scanner's clock, or None if it is unusable."""
+    from pydicom.valuerep import DT
+
+    try:
+        moment = DT(stamp)
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=UTC).timestamp() if moment else None

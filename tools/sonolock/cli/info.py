@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from sonolock.offline.resampling import corners_px, describe_box
 from sonolock.sources import SourceInfo, open_source
 
 
@@ -18,7 +19,15 @@ def command(
     # A sound header can hide pixels that are cut short or cannot be decoded.
     for index in {0, source.info.frames - 1}:
         next(source.images(index))
-    print(json.dumps(_facts(source.info)) if as_json else _describe(source.info))
+    facts, lines = _facts(source.info), [_describe(source.info)]
+    if len(source.info.size_px) == 3 and source.info.spacing_mm and any(source.geometry.origin_mm):
+        geometry = source.geometry
+        facts |= {"origin_mm": geometry.origin_mm, "direction": geometry.direction}
+        lines.append(f"spans    {describe_box(geometry.to_mm(corners_px(geometry.size_px)))} (LPS)")
+    if uid := source.frame_of_reference(0):
+        facts["frame_of_reference"] = uid
+        lines.append(f"in       the frame of reference {uid}")
+    print(json.dumps(facts) if as_json else "\n".join(lines))
 
 
 def _facts(info: SourceInfo) -> dict[str, Any]:

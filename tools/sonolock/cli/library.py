@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 import typer
 
 from sonolock.cli.progress import with_progress
@@ -19,7 +20,11 @@ from sonolock.cli.tracking_options import (
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.files import replacing
 from sonolock.core.frame import Frame, Pixels
+from sonolock.core.observation import Mask
 from sonolock.offline.contours import find_masks, read_on_grid
+from sonolock.offline.overlay import write_overlay
+from sonolock.offline.placing import check_in_fan
+from sonolock.offline.registration import Axes, Moving, Registration
 from sonolock.sources import Source, open_source
 from sonolock.volume.library import Library
 from sonolock.volume.presets import preset_named
@@ -42,10 +47,33 @@ def build(
     masks: Annotated[
         Path | None,
         typer.Option(
-            help="A folder of masks named as their volumes, one mask, or a 4D file of masks."
+            help="A mask, label map, DICOM RTSTRUCT or SEG; a folder of them named as their "
+            "volumes; or a 4D file of masks."
         ),
     ] = None,
     segment: SegmentOption = None,
+    transform: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Registers the masks and the scan: an ITK transform, a 4x4 matrix or DICOM REG.",
+        ),
+    ] = None,
+    moving: Annotated[
+        Moving | None, typer.Option(help="Which of the two the transform moves onto the other.")
+    ] = None,
+    axes: Annotated[
+        Axes | None, typer.Option(case_sensitive=False, help="The axes of a plain 4x4 matrix.")
+    ] = None,
+    same_frame: Annotated[
+        bool,
+        typer.Option(
+            "--same-frame", help="The masks' millimetres are the scan's, whatever the files say."
+        ),
+    ] = False,
+    overlay: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Draw the first target on its scan.")
+    ] = None,
     point: Annotated[
         str | None,
         typer.Option(metavar="X,Y,Z", help="Instead: the target's centre, in the file's mm."),
@@ -66,14 +94,26 @@ def build(
         raise InvalidInputError("give either --masks, or --point X,Y,Z with --radius MM")
     if segment and not masks:
         raise InvalidInputError("--segment chooses among the structures in --masks")
+    if (transform or same_frame) and not masks:
+        raise InvalidInputError("--transform and --same-frame place the contours in --masks")
+    if transform and same_frame:
+        raise InvalidInputError("give either --transform or --same-frame")
+    if (moving or axes) and not transform:
+        raise InvalidInputError("--moving and --axes describe a --transform")
+    if overlay and overlay.suffix.lower() != ".png":
+        raise InvalidInputError(f"--overlay writes a .png file, not {overlay}")
+    registration = Registration(transform, moving, axes) if transform or same_frame else None
     centre_mm = () if point is None else parse_numbers(point, "--point", "X,Y,Z", (3,))
     spacing_mm = parse_spacing(spacing)
     source = open_source(path, spacing_mm, fps)
     if len(source.info.size_px) != 3:
         raise InvalidInputError(f"{path} holds 2D images, and a library is built from volumes")
-    files = find_masks(masks, source, frame, segment or ()) if masks else {}
+    files = find_masks(masks, source, frame, segment or (), registration) if masks else {}
     numbers = list(files) or [frame or 0]
-    check_outputs([out], source, *(mask.path for mask in files.values()))
+    outputs = [out, overlay] if overlay else [out]
+    check_outputs(outputs, source, transform, *(mask.path for mask in files.values()))
+    resampled = [n for n in files if not files[n].is_on(source.geometry, bool(spacing_mm))]
+    targets: list[str] = []
 
     # Imported late: the kernels and scikit-learn take seconds, which a typing error need not.
     from sonolock.volume.build import build_library
@@ -84,11 +124,18 @@ def build(
         for n, volume in zip(
             with_progress(numbers, "Reading"), _volumes(source, numbers), strict=True
         ):
+            name = (files.get(n) or Path(source.name_of(n))).name
             if files:
                 mask = tight_mask(read_on_grid(files[n], source.geometry, bool(spacing_mm)))
             else:
                 mask = ball(source.geometry, centre_mm, radius or 0)
-            yield Example(volume, mask, (files.get(n) or Path(source.name_of(n))).name)
+            if mask and not targets:
+                targets.append(f"{_describe_target(mask, volume)}, in volume {n}")
+                if overlay:  # written at once, since it helps most when the build then fails
+                    write_overlay(overlay, volume, mask, f"{name}: {targets[0]}")
+            if mask and n in resampled:
+                check_in_fan(mask.to_full(source.geometry.shape), volume, name)
+            yield Example(volume, mask, name)
 
     others = sorted(set(range(source.info.frames)) - set(numbers))
     others = others[:: 1 + len(others) // UNCONTOURED_TRIED]
@@ -100,7 +147,13 @@ def build(
             lambda trials: with_progress(trials, "Leaving one out"),
         )
         scratch.write_bytes(library.to_bytes())
-    print(f"wrote          {out}\n{_describe(library, report)}")
+    print(f"wrote          {out}\ntarget         {targets[0]}\n{_describe(library, report)}")
+    if not registration and any(not files[n].shares_frame for n in resampled):
+        typer.echo(
+            "warning: the contour was resampled by its position in mm, and the files cannot show "
+            "that the scan is in the same coordinates; check it with --overlay FILE.png",
+            err=True,
+        )
     for warning in _warnings(library, report):
         typer.echo(f"warning: {warning}", err=True)
 
@@ -116,6 +169,12 @@ def _volumes(source: Source, numbers: list[int]) -> Iterator[Frame]:
     return (
         Frame(image, source.geometry, 60.0 * n) for n, image in zip(numbers, images, strict=False)
     )
+
+
+def _describe_target(mask: Mask, volume: Frame) -> str:
+    geometry, points_px = volume.geometry, np.argwhere(mask.voxels)[:, ::-1] + mask.corner_px
+    centre = ",".join(f"{mm:z.1f}" for mm in geometry.to_mm(points_px.mean(axis=0)))
+    return f"{len(points_px) * np.prod(geometry.spacing_mm) / 1e3:.3g} ml at {centre} mm"
 
 
 def _describe(library: Library, report: "Report") -> str:

@@ -2,37 +2,55 @@
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sonolock.core.errors import InvalidInputError
-from sonolock.core.frame import Geometry
+from sonolock.core.frame import Floats, Geometry
+from sonolock.offline.placing import REMEDY, differences, reason_to_doubt
+from sonolock.offline.registration import Registration
+from sonolock.offline.resampling import Voxels, resample
 from sonolock.sources import Source
 from sonolock.sources.formats import Kind, kind_of
 from sonolock.sources.masks import MaskFile
 
 
 @dataclass(frozen=True, eq=False)
-class Contour:
-    """The target in one volume."""
+class Part:
+    """Voxels on a grid, kept as compressed bits so that hundreds of masks fit in memory."""
 
-    path: Path
     geometry: Geometry
-    packed: bytes  # its voxels as compressed bits, so that hundreds of masks fit in memory
-    volume: int | None  # its number, in a file that holds several
+    packed: bytes
 
     @classmethod
-    def of(cls, file: MaskFile, voxels: NDArray[np.bool_], volume: int | None = None) -> Self:
-        return cls(file.path, file.geometry, zlib.compress(np.packbits(voxels).data, 1), volume)
+    def of(cls, voxels: Voxels, geometry: Geometry) -> Self:
+        return cls(geometry, zlib.compress(np.packbits(voxels).data, 1))
 
-    def voxels(self) -> NDArray[np.bool_]:
+    def voxels(self) -> Voxels:
         bits, shape = np.frombuffer(zlib.decompress(self.packed), np.uint8), self.geometry.shape
         return np.unpackbits(bits, count=math.prod(shape)).view(np.bool_).reshape(shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Contour:
+    """The target in one volume, where its file says that it lies."""
+
+    path: Path
+    parts: tuple[Part, ...]  # each structure of a structure set has a grid of its own
+    volume: int | None = None  # its number, in a file that holds several
+    frame_of_reference: str = ""  # the DICOM UID of its coordinates
+    shares_frame: bool = False  # whether the scan has that UID too
+    from_scan_mm: Floats | None = None  # 4x4, if the user gave a registration
+
+    def is_on(self, scan: Geometry, spacing_given: bool) -> bool:
+        """Whether its voxels are the scan's own."""
+        grids = (part.geometry for part in self.parts)
+        is_same = not any(differences(grid, scan, spacing_given) for grid in grids)
+        return is_same and self.from_scan_mm is None
 
     @property
     def name(self) -> str:
@@ -43,12 +61,37 @@ class Contour:
 
 
 def find_masks(
-    path: Path, source: Source, frame: int | None, segments: Sequence[str] = ()
+    path: Path,
+    source: Source,
+    frame: int | None,
+    segments: Sequence[str] = (),
+    registration: Registration | None = None,
 ) -> dict[int, Contour]:
     """Return each mask by the number of its volume.
 
     `path` is a folder of masks, one mask, or a 4D file with a mask for each volume.
     """
+    return {
+        number: _related(mask, source.frame_of_reference(number), registration)
+        for number, mask in _read_masks(path, source, frame, segments).items()
+    }
+
+
+def _related(mask: Contour, scan_uid: str, registration: Registration | None) -> Contour:
+    """Record how a mask's coordinates relate to those of its volume."""
+    uid = mask.frame_of_reference
+    if registration:
+        return replace(mask, from_scan_mm=registration.scan_to_masks(scan_uid, uid))
+    if uid and scan_uid and uid != scan_uid:
+        raise InvalidInputError(
+            f"{mask} is in the frame of reference {uid} and its scan in {scan_uid}; {REMEDY}"
+        )
+    return replace(mask, shares_frame=bool(uid and scan_uid))
+
+
+def _read_masks(
+    path: Path, source: Source, frame: int | None, segments: Sequence[str]
+) -> dict[int, Contour]:
     if not path.exists():
         raise InvalidInputError(f"{path} does not exist")
     if path.is_dir() and frame is not None:
@@ -56,9 +99,11 @@ def find_masks(
     files = [path]
     if path.is_dir():
         files = [file for file in sorted(path.iterdir()) if kind_of(file) is Kind.RASTER]
+        files = files or [file for file in sorted(path.iterdir()) if _holds_structures(file)]
     if not files:
-        raise InvalidInputError(f"{path} holds no masks in MetaImage, NRRD or NIfTI format")
-    if len(files) == 1 and (only := MaskFile(files[0], segments)).count > 1:
+        raise InvalidInputError(f"{path} holds no masks in MetaImage, NRRD, NIfTI, RTSTRUCT or SEG")
+    is_lone_image = len(files) == 1 and not _holds_structures(files[0])
+    if is_lone_image and (only := MaskFile(files[0], segments)).count > 1:
         return _series(only, source, frame)
     numbers = {_stem(source.name_of(n)): n for n in range(source.info.frames)}
     if frame is not None or source.info.frames == len(files) == 1:
@@ -73,10 +118,28 @@ def find_masks(
             )
         if number in masks:
             raise InvalidInputError(f"{masks[number]} and {file} are masks of the same volume")
-        if (mask := MaskFile(file, segments)).count > 1:
-            raise InvalidInputError(f"the mask {file} is not a single volume; give it alone")
-        masks[number] = Contour.of(mask, next(mask.masks()))
+        masks[number] = _read_one(file, segments)
     return dict(sorted(masks.items()))
+
+
+def _holds_structures(file: Path) -> bool:
+    if kind_of(file) is not Kind.DICOM:
+        return False
+    from sonolock.sources.structures import holds_structures
+
+    return holds_structures(file)
+
+
+def _read_one(file: Path, segments: Sequence[str]) -> Contour:
+    if _holds_structures(file):
+        from sonolock.sources.structures import read_structures
+
+        found = read_structures(file, segments)
+        parts = tuple(Part.of(*part) for part in found.parts)
+        return Contour(file, parts, frame_of_reference=found.frame_of_reference)
+    if (mask := MaskFile(file, segments)).count > 1:
+        raise InvalidInputError(f"the mask {file} is not a single volume; give it alone")
+    return Contour(file, (Part.of(next(mask.masks()), mask.geometry),))
 
 
 def _series(file: MaskFile, source: Source, frame: int | None) -> dict[int, Contour]:
@@ -87,7 +150,7 @@ def _series(file: MaskFile, source: Source, frame: int | None) -> dict[int, Cont
             "give a mask for each volume, empty where it is not contoured"
         )
     masks = {
-        number: Contour.of(file, voxels, number)
+        number: Contour(file.path, (Part.of(voxels, file.geometry),), number)
         for number, voxels in enumerate(file.masks())
         if frame in (None, number) and voxels.any()
     }
@@ -97,27 +160,32 @@ def _series(file: MaskFile, source: Source, frame: int | None) -> dict[int, Cont
     return masks
 
 
-def read_on_grid(mask: Contour, geometry: Geometry, spacing_given: bool) -> NDArray[np.bool_]:
-    """Return a mask's voxels [z, y, x], and refuse it unless they are the volume's own."""
-    for field, ours, theirs in _differences(mask.geometry, geometry):
-        if not (spacing_given and field == "spacing"):  # the flag overrides both files
-            raise InvalidInputError(
-                f"the mask {mask} is on another grid than its volume: its {field} is {ours}, "
-                f"not {theirs}; export it with the volume as its reference"
-            )
-    return mask.voxels()
+def read_on_grid(mask: Contour, geometry: Geometry, spacing_given: bool) -> Voxels:
+    """Return a mask's voxels [z, y, x] on its volume's grid, unless its place there is in doubt."""
+    if mask.is_on(geometry, spacing_given):
+        return np.asarray(np.logical_or.reduce([part.voxels() for part in mask.parts]))
+    if (from_scan_mm := mask.from_scan_mm) is None:
+        _check_same_frame(mask, geometry, spacing_given)
+        from_scan_mm = np.eye(4)
+    drawn = np.zeros(geometry.shape, np.bool_)
+    for part in mask.parts:
+        drawn |= resample(part.voxels(), part.geometry, geometry, from_scan_mm, str(mask))
+    return drawn
 
 
-def _differences(a: Geometry, b: Geometry) -> Iterator[tuple[str, str, str]]:
-    # The tolerances pass NIfTI's single precision and a header's rounding, and little more.
-    for field, ours, theirs, tolerance in (
-        ("size", a.size_px, b.size_px, 0),
-        ("spacing", a.spacing_mm, b.spacing_mm, 1e-4),
-        ("origin", a.origin_mm, b.origin_mm, 1e-2),
-        ("direction", a.direction, b.direction, 1e-4),
-    ):
-        if len(ours) != len(theirs) or np.abs(np.subtract(ours, theirs)).max() > tolerance:
-            yield field, ",".join(f"{v:g}" for v in ours), ",".join(f"{v:g}" for v in theirs)
+def _check_same_frame(mask: Contour, scan: Geometry, spacing_given: bool) -> None:
+    grid, is_dicom = mask.parts[0].geometry, bool(mask.frame_of_reference)
+    doubt = None if mask.shares_frame else reason_to_doubt(grid, scan, is_dicom)
+    if spacing_given:
+        doubt = "--spacing replaces the scan's own millimetres"
+    if doubt and is_dicom:
+        raise InvalidInputError(f"cannot place {mask} in its volume: {doubt}; {REMEDY}")
+    if doubt:
+        difference, *_ = differences(grid, scan, spacing_given).values()
+        raise InvalidInputError(
+            f"the mask {mask} is on another grid than its volume: {difference}, and {doubt}; "
+            f"export it with the volume as its reference, or {REMEDY}"
+        )
 
 
 def _stem(name: str) -> str:
