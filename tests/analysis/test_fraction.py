@@ -9,11 +9,11 @@ from sonolock.analysis.findings import examine
 from sonolock.analysis.inputs import find_inputs
 from sonolock.analysis.report import write_report
 from sonolock.analysis.scans import ScanOptions
-from sonolock.client import Client, PreconditionError, Window
+from sonolock.client import Calibration, Client, PreconditionError, Window
 from sonolock.phantom.liver import Phantom, PhantomSettings
 from sonolock.server.recording import Recording
 from tests.analysis.traces import rows
-from tests.server.rig import PATIENT, SPACING_MM
+from tests.server.rig import PATIENT, SPACING_MM, beaming, image
 from tests.serving import ThreadServer
 
 
@@ -85,6 +85,23 @@ def test_residual_motion_counts_the_frame_that_ends_the_beam(fraction, tmp_path)
     farthest_mm = max(np.hypot(*result.target.image_mm) for result in ending)
     assert float(row["distance_max_mm"]) == pytest.approx(farthest_mm, abs=0.001)
     assert 1 < float(row["residual_mm"]) < farthest_mm < float(row["range_mm"])
+
+
+def test_the_axis_that_a_plane_cannot_see_gets_no_figure(tmp_path):
+    to_room = [[0, 0, 1, 0], [1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1]]
+    window = Window((-math.inf, -5, -5), (math.inf, 5, 5))
+    with ThreadServer(record_dir=tmp_path) as server, Client(server.address) as client:
+        session = beaming(client, calibration=Calibration(np.eye(4), to_room), window=window)
+        for _ in range(9):
+            session.track(image())
+        session.arm(session.zero_here().revision)
+        for _ in range(3):
+            session.track(image())
+    (row,), _ = report(list(tmp_path.glob("*.mcap")), tmp_path)
+    assert (row["axes"], row["offset_x_mm"]) == ("room", "")
+    assert abs(float(row["offset_z_mm"])) < 1
+    assert "mostly along room X, is unknown" in row["notes"]
+    assert "The reference or the calibration was changed" in row["notes"]
 
 
 def test_a_course_is_in_order_and_says_where_a_recording_ends_early(fraction, tmp_path):

@@ -61,6 +61,12 @@ def test_a_landmark_that_is_lost_at_inhale_does_not_change_the_range():
     assert found["range_mm"] == pytest.approx(true_range_mm(along_mm), abs=0.2)
 
 
+def test_a_landmark_that_is_seen_only_at_exhale_is_not_taken_for_a_still_one():
+    along_mm = lujan(TIMES_S)
+    shy_mm = np.where(along_mm < 2, along_mm, np.nan)
+    assert not study_tracks(tracks_of(TIMES_S, along_mm, shy_mm)).left_out
+
+
 def test_only_landmarks_that_show_the_organ_enter_the_mean():
     along_mm = lujan(TIMES_S)
     glimpsed_mm = np.where(TIMES_S < 3, 9 * along_mm, np.nan)
@@ -73,11 +79,20 @@ def test_only_landmarks_that_show_the_organ_enter_the_mean():
         study_tracks(Tracks(TIMES_S, {"L4": marks["L4"]}))
 
 
+def test_frames_that_never_came_count_against_availability():
+    times_s = TIMES_S[(TIMES_S < 20) | (TIMES_S >= 35)]
+    study = study_tracks(tracks_of(times_s, lujan(times_s)))
+    assert study.columns()["available_percent"] == pytest.approx(75)
+    assert "no position in 25%" in study.notes()[0]
+
+
 def test_gaps_and_holds_do_not_lengthen_the_period():
     along_mm = lujan(TIMES_S)
     along_mm[(TIMES_S > 13) & (TIMES_S < 15)] = np.nan
     along_mm[(TIMES_S > 28) & (TIMES_S < 40)] = 0
-    assert breathing_of(TIMES_S, along_mm).columns()["period_s"] == pytest.approx(4, rel=0.005)
+    breathing = breathing_of(TIMES_S, along_mm)
+    assert breathing.columns()["period_s"] == pytest.approx(4, rel=0.005)
+    assert "leave out 24 s" in breathing.notes()[0]
 
 
 @pytest.mark.parametrize(
@@ -129,6 +144,11 @@ def test_a_table_is_read_in_its_own_units_and_only_where_it_tracks(tmp_path):
     assert tracks.times_s == pytest.approx([0, 0.05, 0.1])
     assert tracks.landmarks["a"].seen.tolist() == [True, False, False]
     assert tracks.landmarks["a"].positions_mm[0] == pytest.approx([15, 25])
+
+
+def test_a_row_of_units_does_not_turn_the_reader_to_pixels(tmp_path):
+    (path := tmp_path / "a.csv").write_text("time_s,x_px,y_px,x_mm,y_mm\ns,-,-,mm,mm\n0,8,6,4,3\n")
+    assert read_tracks(path).landmarks["L1"].positions_mm.tolist() == [[4, 3]]
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,17 @@ class Breathing:
             row |= by_axis("drift_{}_mm", drift.change_mm)
         return row
 
+    def notes(self) -> list[str]:
+        if not self.breaths:
+            return [f"No period or amplitude: {self.why_none}."]
+        between_s = sum(b.start_s - a.start_s - a.period_s for a, b in pairwise(self.breaths))
+        if between_s < BREATH_S[1]:
+            return []
+        return [
+            f"The period and amplitude leave out {between_s:.0f} s of holds, gaps or far "
+            "shallower breathing."
+        ]
+
 
 def find_breathing(motion: Motion) -> Breathing:
     """The motion must be known in at least two frames."""

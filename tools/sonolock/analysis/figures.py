@@ -20,7 +20,6 @@ from sonolock.analysis.study import Study
 from sonolock.analysis.windows import Trial
 from sonolock.core.files import replacing
 from sonolock.core.frame import Floats
-from sonolock.core.settings import SILENT_PERIODS
 from sonolock.motion.breath import MAX_STEP_S
 
 _WIDTH_IN = 180 / 25.4
@@ -82,13 +81,15 @@ def draw_cohort(studies: Sequence[Sequence[Trial]], stem: Path) -> None:
 def draw_fraction(fraction: Fraction, stem: Path) -> None:
     recorded, beam = fraction.recorded, fraction.beam
     target = recorded.target
-    names = ("XYZ" if recorded.in_room else "xyz")[: target.moves_mm.shape[1] * target.seen.any()]
-    with _drawing(stem, 1.15 * len(names) + 0.95) as figure:
-        heights = [1.15] * len(names) + [0.3]
+    ndim = target.moves_mm.shape[1]
+    zeroed_s = target.times_s[target.seen][1:][np.diff(recorded.references[target.seen]) > 0]
+    shown = [n for n in range(ndim) if n != recorded.unseen_axis and target.seen.any()]
+    with _drawing(stem, 1.15 * len(shown) + 0.95) as figure:
+        heights = [1.15] * len(shown) + [0.3]
         *panels, strip = figure.subplots(
             len(heights), sharex=True, squeeze=False, height_ratios=heights
         )[:, 0]
-        for n, (axes, name) in enumerate(zip(panels, names, strict=True)):
+        for axes, n in zip(panels, shown, strict=True):
             _draw_series(axes, target, target.moves_mm[:, n], "Target")
             on_mm = np.where(fraction.treated, target.moves_mm[:, n], math.nan)
             axes.plot(target.times_s, on_mm, color=_GREEN, lw=1.6, label="Beam on")
@@ -96,8 +97,13 @@ def draw_fraction(fraction: Fraction, stem: Path) -> None:
             axes.step(target.times_s, limits_mm, "--", where="post", color="0.3", lw=0.7)[
                 0
             ].set_label("Window")
-            _draw_drift(axes, fraction.breathing, np.eye(len(names))[n])
-            axes.set_ylabel(f"{'Room' if recorded.in_room else 'Image'} {name} (mm)")
+            if len(zeroed_s):
+                whole = axes.get_xaxis_transform()
+                axes.vlines(zeroed_s, 0, 1, "k", ":", "New reference", lw=0.7, transform=whole)
+            _draw_drift(axes, fraction.breathing, np.eye(ndim)[n])
+            axes.set_ylabel(
+                f"Room {'XYZ'[n]} (mm)" if recorded.in_room else f"Image {'xyz'[n]} (mm)"
+            )
         if panels:
             _legend_above(panels[0])
         for row, (spans_s, colour) in enumerate(
@@ -138,7 +144,9 @@ def draw_course(fractions: Sequence[Row], stem: Path) -> None:
                 if len(names) > 1:
                     values[in_room != in_room.any()] = math.nan
                 if np.isfinite(values).any():
-                    axes.plot(numbers, values, marker=marker, color=colour, ms=4, label=name[7])
+                    axes.plot(
+                        numbers, values, marker=marker, color=colour, ms=4, label=name.split("_")[1]
+                    )
                     axes.plot(
                         numbers[early], values[early], marker, color=colour, mfc="white", ms=4
                     )
@@ -154,9 +162,12 @@ def draw_course(fractions: Sequence[Row], stem: Path) -> None:
                     )
             axes.set(title=f"({letter}) {title}", xlim=(0.5, len(numbers) + 0.5))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-            if len(names) == 1:
+            if not axes.lines:
+                axes.text(0.5, 0.5, "Not measured", ha="center", transform=axes.transAxes)
+                axes.set_yticks(())
+            elif len(names) == 1:
                 axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-            elif axes.lines:
+            else:
                 axes.axhline(0, color="0.7", lw=0.6, zorder=0)
                 axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), handlelength=1.2)
         for axes in grid[1]:
@@ -195,7 +206,7 @@ def _draw_trace(axes: Axes, study: Study) -> None:
 
 def _draw_series(axes: Axes, motion: Motion, values_mm: Floats, label: str) -> None:
     """A line would show a motion that nobody saw, across a gap or between sparse frames."""
-    gaps = np.flatnonzero(np.diff(motion.times_s) > SILENT_PERIODS * motion.step_s) + 1
+    gaps = np.flatnonzero(motion.gaps) + 1
     series = (np.insert(values, gaps, math.nan) for values in (motion.times_s, values_mm))
     axes.plot(*series, "." if motion.step_s > MAX_STEP_S else "-", color=_BLUE, lw=0.8, label=label)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from sonolock.analysis.beam import Beam
 from sonolock.analysis.breathing import Breathing, find_breathing
-from sonolock.analysis.files import Row, by_axis
+from sonolock.analysis.files import Row, axes, by_axis
 from sonolock.analysis.motion import Motion, range_mm
 from sonolock.analysis.recorded import Recorded, when
 from sonolock.analysis.tracks import Flags
@@ -68,7 +68,7 @@ class Fraction:
         }
         if self.breathing:
             row["axes"] = "room" if self.recorded.in_room else "image"
-            row["available_percent"] = 100 * target.seen[target.seen.argmax() :].mean()
+            row["available_percent"] = target.part(target.seen.cumsum() > 0).available_percent
             row |= {"range_mm": range_mm(self.steady.moves_mm), **self.breathing.columns()}
         if len(treated_mm := target.moves_mm[self.treated & target.seen]):
             distances_mm = np.linalg.norm(treated_mm, axis=1)
@@ -76,6 +76,8 @@ class Fraction:
             row["distance_p95_mm"] = np.percentile(distances_mm, 95)
             row["distance_max_mm"] = distances_mm.max()
             row |= by_axis("offset_{}_mm", treated_mm.mean(axis=0))
+        if (unseen := self.recorded.unseen_axis) is not None:  # a zero there is no measurement
+            row |= dict.fromkeys((axes("offset_{}_mm")[unseen], axes("drift_{}_mm")[unseen]))
         return row
 
     def notes(self) -> list[str]:
@@ -91,14 +93,17 @@ class Fraction:
         if not self.breathing:
             notes.append("The target was never located, which takes a reference and its landmarks.")
             return notes
+        if (unseen := self.recorded.unseen_axis) is not None:
+            notes.append(
+                f"Motion through the image's plane, mostly along room {'XYZ'[unseen]}, is unknown "
+                "and in none of the figures."
+            )
         if self.steady.seen.sum() < target.seen.sum():
             notes.append(
                 "The reference or the calibration was changed. Drift and breathing are those from "
                 f"{self.steady.times_s[0]:.0f} to {self.steady.times_s[-1]:.0f} s alone."
             )
-        if self.breathing.why_none:
-            notes.append(f"No period or amplitude: {self.breathing.why_none}.")
-        return notes
+        return notes + self.breathing.notes()
 
     def entries(self) -> list[Row]:
         """Return the journal in order, with the refused requests as one more kind of entry."""

@@ -125,7 +125,7 @@ def _names(paths: Sequence[Path]) -> list[str]:
     taken: set[str] = set()
     for own in parts:
         depth = next((d for d in range(1, len(own)) if sharing[own[-d:]] == 1), len(own))
-        name = stem = re.sub(r"[^\w.-]+", "_", "-".join(own[-depth:]))[-60:].strip(".-") or "input"
+        name = stem = re.sub(r"[^\w.-]+", "_", "-".join(own[-depth:]))[:80].strip(".-") or "input"
         copies = 1
         while name.casefold() in taken:
             copies += 1

@@ -7,6 +7,7 @@ import numpy as np
 
 from sonolock.analysis.tracks import Flags, Track, Tracks
 from sonolock.core.frame import Floats
+from sonolock.core.settings import SILENT_PERIODS
 
 _LEAST_FRAMES = 0.2  # of those in which the best landmark was tracked
 _LEAST_RANGE = 1 / 3  # of the largest; parts of one liver differ by far less
@@ -28,6 +29,17 @@ class Motion:
     def step_s(self) -> float:
         """The usual time between frames."""
         return float(np.median(np.diff(self.times_s))) if len(self.times_s) > 1 else math.inf
+
+    @property
+    def gaps(self) -> Flags:
+        """For each frame but the last, whether the stream fell silent after it."""
+        return np.diff(self.times_s) > SILENT_PERIODS * self.step_s
+
+    @property
+    def available_percent(self) -> float:
+        """The share of frames with a position. Those that never came count as without."""
+        absent = (np.diff(self.times_s)[self.gaps] / self.step_s - 1).sum()
+        return float(100 * self.seen.sum() / (len(self.times_s) + absent))
 
     def part(self, frames: Flags) -> "Motion":
         return Motion(self.times_s[frames], self.moves_mm[frames], self.bounds_mm[frames])
@@ -61,11 +73,18 @@ def reasons_to_leave_out(tracks: Tracks) -> dict[str, str]:
         n: f"was tracked in only {count} frames" for n, count in counts.items() if count < least
     }
     # In a mean, a point that stays with the probe would shrink the range and the margin.
-    ranges_mm = {n: range_mm(tracks.landmarks[n].positions_mm) for n in counts if n not in reasons}
-    least_mm = _LEAST_RANGE * max(ranges_mm.values(), default=0)
-    return reasons | {
-        n: "moves far less than the others" for n, mm in ranges_mm.items() if mm < least_mm
-    }
+    kept = {n: tracks.landmarks[n] for n in counts if n not in reasons}
+    widest = max(kept.values(), key=lambda track: range_mm(track.positions_mm), default=None)
+    for name, track in kept.items():
+        if widest and not _moves_with(track, widest):
+            reasons[name] = "does not move with the others"
+    return reasons
+
+
+def _moves_with(track: Track, other: Track) -> bool:
+    """Compare them in the same frames, since one that is lost at inhale seems to move less."""
+    both = track.seen & other.seen
+    return range_mm(track.positions_mm[both]) >= _LEAST_RANGE * range_mm(other.positions_mm[both])
 
 
 def combine(times_s: Floats, tracks: list[Track]) -> Motion:

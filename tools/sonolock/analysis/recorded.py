@@ -45,6 +45,7 @@ class Recorded:
     tracks: Tracks
     target: Motion  # from the reference of the time, on the axes that the window had at the end
     in_room: bool
+    unseen_axis: int | None  # the room axis nearest to a 2D image's normal
     window_mm: Floats  # (frames, low and high, axes); NaN where there was no limit
     references: NDArray[np.intp]  # rises whenever the displacement gets another zero or other axes
     is_armed: Flags
@@ -59,6 +60,7 @@ def read_recording(
     collector, frames, reference, last_s = Collector(), array("d"), 0, -math.inf
     refusals: list[Row] = []
     write_tracks: Sink | None = None
+    unseen_axis: int | None = None
     with ExitStack() as stack:
         write = stack.enter_context(writing_rows(results, _COLUMNS))
         for step in recording.steps():
@@ -90,7 +92,10 @@ def read_recording(
                 )
                 collector.add(captured_s, result)
                 frames.extend(_numbers(result, settings, reference))
-    return _unpack(np.reshape(frames, (-1, _WIDTH)), collector.tracks(), refusals)
+            if result.target:
+                normal = result.plane_normal if result.target.room_mm else None
+                unseen_axis = int(np.abs(normal).argmax()) if normal else None
+    return _unpack(np.reshape(frames, (-1, _WIDTH)), collector.tracks(), unseen_axis, refusals)
 
 
 def when(recording: Recording, at_s: float) -> Row:
@@ -152,7 +157,9 @@ def _numbers(result: Result, settings: SessionSettings, reference: int) -> list[
     return numbers
 
 
-def _unpack(frames: Floats, tracks: Tracks, refusals: list[Row]) -> Recorded:
+def _unpack(
+    frames: Floats, tracks: Tracks, unseen_axis: int | None, refusals: list[Row]
+) -> Recorded:
     references, is_armed, rooms, bounds_mm = frames[:, :4].T
     known = np.isfinite(rooms)
     in_room = bool(known.any() and rooms[known][-1])
@@ -162,5 +169,12 @@ def _unpack(frames: Floats, tracks: Tracks, refusals: list[Row]) -> Recorded:
     vectors_mm = vectors_mm[..., : 3 if np.isfinite(vectors_mm[:, 0, 2]).any() else 2]
     target = Motion(tracks.times_s, vectors_mm[:, 0], bounds_mm)
     return Recorded(
-        tracks, target, in_room, vectors_mm[:, 1:], references.astype(int), is_armed > 0, refusals
+        tracks,
+        target,
+        in_room,
+        unseen_axis,
+        vectors_mm[:, 1:],
+        references.astype(int),
+        is_armed > 0,
+        refusals,
     )

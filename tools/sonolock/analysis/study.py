@@ -38,7 +38,7 @@ class Study:
             "duration_s": np.ptp(motion.times_s) + motion.step_s,
             "frames": len(motion.times_s),
             "landmarks": len(self.tracks.landmarks) - len(self.left_out),
-            "available_percent": 100 * motion.seen.mean(),
+            "available_percent": motion.available_percent,
             "range_mm": range_mm(motion.moves_mm),
             "peak_to_peak_mm": np.ptp(motion.moves_mm[motion.seen] @ axis),
             **by_axis("margin_{}_mm", self.margins_mm),
@@ -49,7 +49,7 @@ class Study:
     def notes(self) -> list[str]:
         reasons = "; ".join(f"{name} {why}" for name, why in self.left_out.items())
         notes = [f"Left out: {reasons}."] if reasons else []
-        if (missed_percent := 100 * (1 - self.motion.seen.mean())) > 100 - COVERED_PERCENT:
+        if (missed_percent := 100 - self.motion.available_percent) > 100 - COVERED_PERCENT:
             notes.append(
                 f"There is no position in {missed_percent:.0f}% of the frames. If those were the "
                 "deepest breaths, the range and the margins are too small."
@@ -59,8 +59,7 @@ class Study:
                 "The landmarks hardly move. Unless the breath was held, check that they lie in the "
                 "organ and not in the body wall."
             )
-        if self.breathing.why_none:
-            notes.append(f"No period or amplitude: {self.breathing.why_none}.")
+        notes += self.breathing.notes()
         if not self.breathing.breaths and self.motion.seen.sum() * self.motion.step_s < BREATH_S[1]:
             notes.append(
                 "It may not span a whole breath, so the range and margins may be too small."
