@@ -99,7 +99,9 @@ def draw_fraction(fraction: Fraction, stem: Path) -> None:
             ].set_label("Window")
             if len(zeroed_s):
                 whole = axes.get_xaxis_transform()
-                axes.vlines(zeroed_s, 0, 1, "k", ":", "New reference", lw=0.7, transform=whole)
+                axes.vlines(
+                    zeroed_s, 0, 1, "k", ":", label="New reference", lw=0.7, transform=whole
+                )
             _draw_drift(axes, fraction.breathing, np.eye(ndim)[n])
             axes.set_ylabel(
                 f"Room {'XYZ'[n]} (mm)" if recorded.in_room else f"Image {'xyz'[n]} (mm)"
