@@ -78,6 +78,8 @@ def command(
     if preset or weights:
         open_engine(scans.preset, weights)
     check_apart(inputs, out)
+    if out.is_file():
+        raise InvalidInputError(f"--out {out} is a file; give a folder")
     out.mkdir(parents=True, exist_ok=True)
     for name in (SUMMARY, PAGE):
         check_writable(out / name)
