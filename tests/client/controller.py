@@ -13,6 +13,7 @@ from sonolock.client import Client, HoldReason, NotFoundError, Window
 
 address, frames, point_px = sys.argv[1], np.load(sys.argv[2]), tuple(map(float, sys.argv[3:]))
 patient = {"frame_period_s": 4, "max_age_s": 10, "dwell_s": 0, "frozen_after_s": 10}
+patient["still_phantom"] = True
 
 with Client(address, timeout_s=60) as client:
     with client.session(0.5, window=Window((-5, -5), (5, 5)), **patient) as session:

@@ -3,7 +3,6 @@ from contextlib import closing
 import numpy as np
 
 from sonolock.core.observation import SeedWarning
-from sonolock.landmark.candidates import find_candidates
 from sonolock.landmark.tracker import LandmarkTracker
 from tests.landmark.following import small_phantom
 
@@ -34,15 +33,7 @@ def test_a_lookalike_is_named(engine):
     assert judge(engine, shot.frame, shot.truth_px[0]).warnings == (SeedWarning.LOOKALIKE,)
 
 
-def test_the_best_candidate_is_the_vessel(engine):
-    shot = small_phantom(seed=3, landmarks=1, texture_db=1.0).at(0)
-    free = engine.free_slots
-    best = find_candidates(engine, shot.frame)[0]
-    assert np.hypot(*(best.position_px - shot.truth_px[0])) < 4
-    assert engine.free_slots == free
-
-
-def test_a_bare_edge_is_not_called_blank(engine):
+def test_a_bare_edge_is_named_and_not_called_blank(engine):
     frame = small_phantom().at(0).frame
     frame.pixels[:] = np.where(np.arange(224) < 100, 60, 200)[:, None]
-    assert SeedWarning.LOW_STRUCTURE in judge(engine, frame, (128, 100)).warnings
+    assert SeedWarning.BARE_EDGE in judge(engine, frame, (128, 100)).warnings

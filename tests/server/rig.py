@@ -10,7 +10,9 @@ import threading
 import time
 from dataclasses import replace
 
+import cv2
 import grpc
+import numpy as np
 
 from sonolock.client import Window
 from sonolock.phantom.liver import Phantom, PhantomSettings
@@ -27,6 +29,7 @@ PATIENT = {
     "dwell_s": 0,
     "frozen_after_s": 10,
     "latch_after_s": 60,
+    "still_phantom": True,
     "window": Window((-5, -5), (5, 5)),
 }
 # Frames come far faster than they were scanned, so predictions are wild.
@@ -40,11 +43,14 @@ def shots():
     return list(Phantom(settings, lambda t: (0, 0.5 * math.sin(2 * math.pi * t), 0)).play(1))
 
 
-_turn = itertools.count()
+_turn, _rng = itertools.count(), np.random.default_rng(0)
 
 
 def image():
-    return shots()[next(_turn) % 8].frame.pixels
+    """Return the loop's next frame, with fresh noise so that the picture counts as live."""
+    pixels = shots()[next(_turn) % 8].frame.pixels
+    noise = cv2.resize(_rng.integers(0, 8, (28, 32), np.uint8), pixels.shape[::-1])
+    return cv2.add(pixels, noise * (pixels > 0))
 
 
 def points():

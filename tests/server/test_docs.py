@@ -32,7 +32,9 @@ def test_the_sdks_examples(server, client, scan, capsys, code):
     beaming(client, session_id="room-1")
     # The defaults suit a real scanner on a quiet computer; a busy test needs more patience.
     code = re.sub(
-        r"(client\.session\([^)]*)", r"\1, frame_period_s=3, max_age_s=9, dwell_s=0", code
+        r"(client\.session\([^)]*)",
+        r"\1, frame_period_s=3, max_age_s=9, dwell_s=0, still_phantom=True",
+        code,
     )
     names = {"first_frame": scan[0], "scanner": scan[1:]}
     exec(code.replace("localhost:50051", server.address), names)

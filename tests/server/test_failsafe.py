@@ -156,7 +156,7 @@ def test_a_bad_frame_is_a_result_and_the_stream_goes_on(server, client):
     assert session.info().frames_rejected == 3
 
 
-@pytest.mark.parametrize(("owner", "method"), [(Track, "_observation"), (Engine, "search")])
+@pytest.mark.parametrize(("owner", "method"), [(Track, "_steadied"), (Engine, "search")])
 def test_a_tracker_exception_holds_and_latches(monkeypatch, caplog, owner, method):
     with ThreadServer() as server, Client(server.address) as client:
         session = beaming(client)

@@ -131,7 +131,7 @@ def test_an_overloaded_server_reads_on_unless_the_feeder_never_pauses(
 def test_one_sessions_exception_does_not_touch_the_others(engine):
     async def run():
         scheduler, failing = Scheduler(engine, Clock()), tracker(engine)
-        failing.tracks[0].history.expected = lambda _: 1 / 0
+        failing.tracks[0].history.along_path = lambda _: 1 / 0
         updates = (update(scheduler, one) for one in (failing, tracker(engine)))
         bad, good = await asyncio.gather(*updates, return_exceptions=True)
         assert isinstance(bad, ZeroDivisionError)

@@ -16,7 +16,10 @@ GAINS = {"a": 1.0, "b": 1.2, "c": 0.9}  # the liver deforms
 BOUND_MM = 0.5
 PERIOD_S = 0.05
 FEEDER_AHEAD_S = 5000.0
-SETTINGS = SessionSettings(Purpose.LIVE, PERIOD_S, window=Window((-2, -2), (2, 3)))
+# The scripted patient's frames show no tissue, so the scene would never see a breath.
+SETTINGS = SessionSettings(
+    Purpose.LIVE, PERIOD_S, window=Window((-2, -2), (2, 3)), still_phantom=True
+)
 
 
 class Patient:
@@ -89,6 +92,7 @@ class Rig:
     def frame(self, offset_s=0.0, pixels=None):
         if pixels is None:
             pixels = self._rng.integers(256, size=self.geometry.shape, dtype=np.uint8)
+            pixels[::2] = 0  # so that the scene finds no fan, and has no say
         return Frame(pixels, self.geometry, self.now_s + FEEDER_AHEAD_S + offset_s, self.pose)
 
     def seed(self, name, vessel=None, off_mm=(0, 0)):

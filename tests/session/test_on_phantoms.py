@@ -53,7 +53,8 @@ def test_re_seeding_at_inhale_on_an_old_frame_keeps_the_window():
             session.arm(session.status.revision, now_s)
     for result in results[50:]:
         assert result.target.image_mm == pytest.approx((0, depth_mm(result.captured_at_s)), abs=1)
-    assert [results[number].beam_on for number in (10, 40, 80, 120)] == [True, False, True, False]
+    assert results[10].reasons == (Hold.AWAITING_MOTION,)
+    assert [results[number].beam_on for number in (10, 40, 80, 120)] == [False, False, True, False]
     session.close(8.0)
     assert engine.free_slots == free_slots
 

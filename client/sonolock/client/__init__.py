@@ -13,7 +13,7 @@ from sonolock.core.errors import (
     SonolockError,
 )
 from sonolock.core.frame import Frame, Geometry
-from sonolock.core.observation import SeedReport, SeedWarning, State
+from sonolock.core.observation import SeedReport, SeedWarning, State, Suggestion
 from sonolock.core.result import HoldReason, Landmark, Result
 from sonolock.core.settings import Calibration, Purpose, SessionSettings, Window
 from sonolock.core.state import Reference
@@ -53,6 +53,7 @@ __all__ = [
     "SessionSettings",
     "SonolockError",
     "State",
+    "Suggestion",
     "UnauthenticatedError",
     "UnavailableError",
     "Update",

@@ -113,6 +113,7 @@ class Session(_Blocking[AsyncSession]):
     submit = _blocking(AsyncSession.submit)
     init_landmark = _blocking(AsyncSession.init_landmark)
     init_landmarks = _blocking(AsyncSession.init_landmarks)
+    suggest_landmarks = _blocking(AsyncSession.suggest_landmarks)
     init_target = _blocking(AsyncSession.init_target)
     remove_landmark = _blocking(AsyncSession.remove_landmark)
     update = _blocking(AsyncSession.update)

@@ -1,7 +1,7 @@
 """One session on a server: feeding it, operating it and watching it."""
 
 import asyncio
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,13 @@ from sonolock.client.watcher import AsyncWatcher
 from sonolock.core.errors import NotFoundError, PreconditionError, SonolockError
 from sonolock.core.frame import Vector
 from sonolock.core.images import FrameMaker, FrameOptions, Image
-from sonolock.core.observation import SeedReport
+from sonolock.core.observation import SeedReport, Suggestion
 from sonolock.core.result import Result
 from sonolock.core.settings import Purpose, Settings, changed
 from sonolock.core.state import Reference, Seed
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.errors import UnavailableError, check_limit
-from sonolock.wire.frames import in_chunks
+from sonolock.wire.frames import encode_frame, in_chunks
 from sonolock.wire.info import SessionInfo, decode_session_info
 from sonolock.wire.results import decode_report
 from sonolock.wire.sessions import encode_reference, encode_seed, encode_update
@@ -81,6 +81,19 @@ class AsyncSession:
         response = await link.call(link.stub.InitLandmark, [request], self.id)
         self._info = decode_session_info(response.session)
         return {report.name: decode_report(report) for report in response.reports}
+
+    async def suggest_landmarks(self, images: Iterable[Image]) -> list[Suggestion]:
+        """Return good landmarks in the first of some seconds of frames, best first.
+
+        They lie on tissue, breathe with the liver and are spread out. There may be none.
+        """
+        requests = []
+        for frame in self._frames.sample(images, self._info.settings.frame_period_s):
+            requests.append(pb.SuggestLandmarksRequest())
+            encode_frame(frame, requests[-1].frame)
+        link = self._connection
+        response = await link.call(link.stub.SuggestLandmarks, requests, self.id, SLOW_CALL_S)
+        return [Suggestion((one.x_px, one.y_px), one.quality) for one in response.suggestions]
 
     async def init_target(self, library: bytes | Path | str) -> SessionInfo:
         """Track the 3D target of a file from `sonolock library build`, or of its bytes."""

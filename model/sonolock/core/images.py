@@ -1,6 +1,7 @@
 """Users' arrays as frames."""
 
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from typing import TypedDict
@@ -13,6 +14,11 @@ from sonolock.core.frame import Frame, Geometry, Vector
 
 Image = Frame | ArrayLike
 Spacing = float | Vector | None
+
+SAMPLE_S = 10.0  # two breaths
+MOST_SAMPLES = 200
+_SAMPLE_GAP_S = 0.075
+_LEAST_SAMPLES = 30  # of frames that are seconds apart
 
 _geometry = lru_cache(maxsize=16)(Geometry)
 
@@ -39,6 +45,24 @@ class FrameMaker:
             return image
         now_s = time.monotonic() if self._is_live else self._latest_s
         return as_frame(image, self._spacing_mm, now_s)
+
+    def sample(self, images: Iterable[Image], period_s: float) -> Iterator[Frame]:
+        """Yield the frames that suggestions need: some breaths, at about ten frames a second.
+
+        Arrays are taken to be `period_s` apart. No more of `images` is read than is needed.
+        """
+        times_s: list[float] = []
+        for number, image in enumerate(images):
+            frame = (
+                image
+                if isinstance(image, Frame)
+                else as_frame(image, self._spacing_mm, number * period_s)
+            )
+            if not times_s or frame.captured_at_s - times_s[-1] >= _SAMPLE_GAP_S:
+                times_s.append(frame.captured_at_s)
+                yield frame
+            if len(times_s) >= _LEAST_SAMPLES and times_s[-1] - times_s[0] >= SAMPLE_S:
+                return
 
     def next(self, image: Image, options: FrameOptions, period_s: float) -> Frame:
         """Return the next frame of the stream."""

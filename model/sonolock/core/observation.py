@@ -1,6 +1,8 @@
 """What a tracker says about one landmark or target."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +35,23 @@ class Mask:
         return full
 
 
+class Candidate(NamedTuple):
+    """A peak that the tracker weighed."""
+
+    position_mm: complex  # x + iy from the first pixel
+    clues: Vector
+
+
+class Evidence(NamedTuple):
+    """What a 2D observation rests on. It serves calibration, and never leaves the process."""
+
+    weighed: tuple[tuple[Candidate, ...], ...] = ()
+    bound_terms: Vector = ()
+
+
+_NO_EVIDENCE = Evidence()
+
+
 @dataclass(frozen=True, slots=True)
 class Observation:
     """One landmark or target in one frame."""
@@ -43,8 +62,7 @@ class Observation:
     error_bound_mm: float | None = None  # holds for 95% of tracked positions
     apce: float | None = None
     mask: Mask | None = None
-    # The terms from which the bound was computed, for calibration. They never leave the process.
-    evidence: Vector = field(default=(), compare=False, repr=False, kw_only=True)
+    evidence: Evidence = field(default=_NO_EVIDENCE, compare=False, repr=False, kw_only=True)
 
 
 class SeedWarning(Word):
@@ -53,6 +71,11 @@ class SeedWarning(Word):
     LOW_STRUCTURE = "low_structure"
     NEAR_EDGE = "near_edge"
     LOOKALIKE = "lookalike"
+    # A landmark with one of the following does not count for the gate.
+    BARE_EDGE = "bare_edge"  # nothing fixes its position along the edge
+    ON_WALL = "on_wall"  # it stays with the probe
+    ON_OVERLAY = "on_overlay"  # text or calipers lie on it
+    NOT_BREATHING = "not_breathing"  # it does not move as the tissue does
 
 
 @dataclass(frozen=True)
@@ -61,3 +84,16 @@ class SeedReport:
 
     quality: float  # from 0 (useless) to 1
     warnings: tuple[SeedWarning, ...] = ()
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """A point that breathes with the liver and tracks well."""
+
+    position_px: Vector
+    quality: float  # from 0 (useless) to 1
+
+
+def best_named(suggestions: Sequence[Suggestion]) -> dict[str, Vector]:
+    """Return what `auto` seeds: the best three, which are enough to outvote one that strays."""
+    return {f"L{number}": one.position_px for number, one in enumerate(suggestions[:3], 1)}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from sonolock.core.frame import Vector
-from sonolock.core.observation import Observation
+from sonolock.core.observation import Observation, SeedWarning
 from sonolock.core.settings import Purpose
 from sonolock.core.words import Word
 
@@ -19,12 +19,16 @@ class HoldReason(Word):
     NO_WINDOW = "no_window"
     UNOBSERVED_AXIS = "unobserved_axis"  # the window limits an axis that a 2D image cannot see
     CALIBRATION_VOID = "calibration_void"  # it was made for another size or spacing
+    AWAITING_MOTION = "awaiting_motion"  # the landmarks have not yet been seen to breathe
+    UNFIT_LANDMARK = "unfit_landmark"  # the quorum needs one that cannot count; see its warnings
     # Faults.
     TOO_FEW_TRACKING = "too_few_tracking"
     TOO_FEW_AGREEING = "too_few_agreeing"
     STALE_FRAME = "stale_frame"
     SILENCE = "silence"
     FROZEN_IMAGE = "frozen_image"
+    LOOPED_IMAGE = "looped_image"
+    SCENE_CHANGED = "scene_changed"  # the probe slipped, or the zoom or the patient is another
     TIME_WENT_BACK = "time_went_back"
     TIME_LEAPT_AHEAD = "time_leapt_ahead"
     GEOMETRY_CHANGED = "geometry_changed"
@@ -58,6 +62,7 @@ class Landmark(Observation):
 
     room_mm: Vector | None = None  # with a calibration and a pose
     prediction: Prediction | None = None  # with a horizon, while tracking
+    warnings: tuple[SeedWarning, ...] = ()  # why it does not count for the gate
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +94,8 @@ class Result:
     plane_normal: Vector | None = None  # 2D: the unobserved direction, in the room if calibrated
     jump_mm: float = 0.0  # the largest jump that an edit has brought since the last Arm
     dropped: int = 0  # frames since the session was opened
+    velocity_mm_s: Vector | None = None  # of the target, along the window's axes
+    breath_phase: float | None = None  # from 0 to 1, with 0 at end-inhale
 
     def __getitem__(self, name: str) -> Landmark:
         return self.landmarks[name]

@@ -88,6 +88,7 @@ class SessionSettings:
     out_of_tolerance_s: float = 0.0  # how long the beam may stay on outside the window
     frozen_after_s: float = 0.25
     latch_after_s: float = 3.0  # a fault that lasts longer disarms the session
+    still_phantom: bool = False  # gate without a breath; never for a patient
 
     def __post_init__(self) -> None:
         if self.purpose not in tuple(Purpose):
@@ -115,6 +116,11 @@ class SessionSettings:
         if self.calibration and self.window and len(self.window.low_mm) != 3:
             raise InvalidInputError("with a calibration the window needs the room's three axes")
 
+    @property
+    def probe_may_move(self) -> bool:
+        """Whether the whole picture may shift, as with a tracked probe or a moved phantom."""
+        return self.still_phantom or bool(self.calibration and not self.calibration.probe_to_room)
+
 
 class Settings(TypedDict, total=False):
     """The fields of `SessionSettings` that can change, as keyword arguments."""
@@ -131,6 +137,7 @@ class Settings(TypedDict, total=False):
     out_of_tolerance_s: float
     frozen_after_s: float
     latch_after_s: float
+    still_phantom: bool
 
 
 def changed(settings: SessionSettings, changes: Settings) -> SessionSettings:

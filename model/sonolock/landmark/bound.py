@@ -1,24 +1,50 @@
-"""The 95% error bound: log-linear in what a peak says about its own doubt."""
+"""The 95% error bound, from how much the landmark's look has changed and how the scene disagrees.
+
+Both signs are averaged. One frame's are noisy, and a bound that jumped with them would hold the
+beam for nothing, whereas errors come from changes in the tissue, which last.
+"""
 
 import math
+from operator import mul
+from typing import NamedTuple
 
+from sonolock.core.frame import Vector
+from sonolock.core.tracker import Expectation
 from sonolock.landmark.peaks import Peak
 
-_LEAST_MM = 0.1
+_CHANGE_AVERAGING_S = 0.7
+_MISS_AVERAGING_S = 4.0  # a breath
+_FIRST_CHANGE = 0.15  # what a typical frame shows, until this landmark has shown its own
+_FIRST_MISS_MM = 0.7
+_WILDEST_MISS_MM = 3.0  # beyond this, the miss is a matter for the landmark's identity
+_SCENE_SIGMAS = 2.0
 
 
-def evidence(peak: Peak) -> tuple[float, ...]:
-    """Return the terms that the calibration weighs."""
-    return (
-        1.0,
-        math.log(max(1 - peak.core_score, 0) + 0.03),
-        math.log(max(1 - peak.seed_score, 0) + 0.03),
-        math.log(max(peak.sharpness, 0.005)),
-        math.log(peak.drift_mm + 0.1),
-        math.log(peak.slide_mm + 0.2),
-    )
+class Signs(NamedTuple):
+    """The logarithm of the bound is a weighted sum of these. Training fits the weights."""
+
+    constant: float
+    change: float  # log of how far the narrow head's score has fallen since the seed frame
+    miss: float  # log of the typical distance in mm to where the scene expected the landmark
 
 
-def error_bound_mm(terms: tuple[float, ...], calibration: tuple[float, ...]) -> float:
-    exponent = sum(map(float.__mul__, calibration, terms))
-    return max(math.exp(min(exponent, 5.0)), _LEAST_MM)
+class ErrorBound:
+    """One landmark's bound."""
+
+    def __init__(self, weights: Vector) -> None:
+        self._weights = weights
+        self._miss_mm2 = _FIRST_MISS_MM**2
+        self.signs = Signs(1.0, math.log(_FIRST_CHANGE), math.log(_FIRST_MISS_MM))
+
+    def update(self, peak: Peak, miss: Expectation | None, gap_s: float) -> float:
+        """Return the bound in mm. `miss` is the scene's latest disagreement, if it has a view."""
+        change = math.log(max(1 - peak.core_score, 0) + 0.03)
+        change += (self.signs.change - change) * math.exp(-gap_s / _CHANGE_AVERAGING_S)
+        unexplained_mm = 0.0
+        if miss and miss.sigma_mm < _WILDEST_MISS_MM:
+            rate = min(gap_s / _MISS_AVERAGING_S, 0.2)
+            self._miss_mm2 += rate * (min(abs(miss.mm), _WILDEST_MISS_MM) ** 2 - self._miss_mm2)
+            # What the scene's own error cannot explain may be ours, and counts at once.
+            unexplained_mm = abs(miss.mm) - _SCENE_SIGMAS * miss.sigma_mm
+        self.signs = Signs(1.0, change, math.log(self._miss_mm2 + 0.01) / 2)
+        return max(math.exp(min(sum(map(mul, self._weights, self.signs)), 5.0)), unexplained_mm)

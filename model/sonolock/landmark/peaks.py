@@ -15,12 +15,9 @@ class Peak(NamedTuple):
     tissue: Point  # by the wide head's adaptive filter alone
     centre: Point  # of the patch
     score: float
-    seed_score: float  # by the seed filters alone
     core_score: float  # by the narrow head's seed filter alone
     presence: float  # by the better of the narrow head's two filters
     sharpness: float  # curvature per mm^2 along the peak's flattest direction
-    drift_mm: float  # between the peaks of the seed filter and the adaptive filter
-    slide_mm: float  # between the landmark's peak and that of its surroundings
     second_position: Point  # of the next highest peak in the patch
     second_score: float
     apce: float
@@ -74,7 +71,6 @@ def read_peak(row: list[float], centre: Point, scale: float, architecture: Archi
         return centre + scale * cell_mm * complex(x - reach, y - reach)
 
     cell, core_step = place(best_cell), seeds[0].step_to_summit(2.0)
-    shares = zip(architecture.head_shares, seeds, strict=True)
     return Peak(
         position=cell + scale * placing.step_to_summit(cell_mm),
         cell=cell,
@@ -82,12 +78,9 @@ def read_peak(row: list[float], centre: Point, scale: float, architecture: Archi
         tissue=cell + scale * adaptives[-1].step_to_summit(1.0),
         centre=centre,
         score=score.height,
-        seed_score=sum([share * response.height for share, response in shares]),
         core_score=seeds[0].height,
         presence=max(seeds[0].height, adaptives[0].height),
         sharpness=placing.least_curvature,
-        drift_mm=abs(core_step - adaptives[0].step_to_summit(2.0)),
-        slide_mm=abs(seeds[-1].step_to_summit(2.0) - core_step),
         second_position=place(second_cell),
         second_score=second_score,
         apce=apce,

@@ -100,8 +100,11 @@ class Policy:
     centring: bool  # whether a point near the middle of a round structure is tracked by that middle
     steadying_s: float  # see `Track._steadied`; 0 reports each frame's own peak
     redetect: bool  # without it the best peak is always followed and learned from
-    tracking_score: float
-    keeping_score: float  # the least that keeps a lock; below it the landmark is lost
+    tracking_score: float  # a good match; without `redetect`, it is all that `tracking` takes
+    least_score: float  # a lower peak is not considered
+    # Raising this makes `tracking` wrong less often, and rarer.
+    tracking_probability: float = 0.75
+    guess_probability: float = 0.2  # below this, a best guess is worse than no position
     scale_penalty: float = 0.9925
 
 
@@ -163,7 +166,7 @@ FAST = Preset(
         steadying_s=0.3,
         redetect=True,
         tracking_score=0.5,
-        keeping_score=0.35,
+        least_score=0.25,
     ),
 )
 
@@ -199,7 +202,7 @@ PAPER = Preset(
         steadying_s=0.0,
         redetect=False,
         tracking_score=0.3,
-        keeping_score=0.15,
+        least_score=0.15,
     ),
 )
 

@@ -19,6 +19,7 @@ T = TypeVar("T")
 Search = Generator[list[PatchRequest], list[Peak], T]
 
 SAME_MM = 3.0  # two peaks nearer than this are one structure
+CENTRED_MM = 2.0  # a peak further from its patch's centre is measured again
 MOST_CONFIRMED = 5  # peaks of a survey that are searched again
 _TILE_MM = 15.0
 _OFF_CENTRE_LOSS = 0.012  # of the score per mm from a patch's centre, as the window fades
@@ -118,8 +119,10 @@ class Searcher(NamedTuple):
             is_new = all(abs(point - other) > SAME_MM for other in points)
             if score >= least_score and len(points) < most and is_new and self.shows(point):
                 points.append(point)
+        kept = [p for p in coarse if p.position in points and p.eccentricity_mm < CENTRED_MM / 2]
+        again = yield from self.at(p for p in points if all(p != peak.position for peak in kept))
         found: list[Peak] = []
-        for peak in sorted((yield from self.at(points)), key=lambda one: one.eccentricity_mm):
+        for peak in sorted(kept + again, key=lambda one: one.eccentricity_mm):
             if all(abs(peak.position - other.position) > SAME_MM for other in found):
                 found.append(peak)
         return found

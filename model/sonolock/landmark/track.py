@@ -3,12 +3,12 @@
 import math
 
 from sonolock.core.frame import Frame
-from sonolock.core.observation import Observation, State
-from sonolock.landmark.bound import error_bound_mm, evidence
-from sonolock.landmark.detection import Detection, Detector, grade
+from sonolock.core.observation import Evidence, Observation, State
+from sonolock.core.tracker import Request
+from sonolock.landmark.bound import ErrorBound
 from sonolock.landmark.engine import Engine, PatchRequest, Rates
-from sonolock.landmark.history import History, Lookalike
-from sonolock.landmark.identity import CLEAR_LEAD
+from sonolock.landmark.history import History
+from sonolock.landmark.lock import Finding, Lock
 from sonolock.landmark.patches import Point, to_pixels
 from sonolock.landmark.peaks import Peak
 from sonolock.landmark.search import SAME_MM, Budget, Search, Searcher, run
@@ -17,6 +17,7 @@ _FLATTEST = 0.01  # per mm^2: a blank image or a bare edge fixes no position
 _SPECKLE_MM = 0.6  # how far speckle alone displaces a vessel's apparent centre
 _MOST_OFF_CENTRE_MM = 1.5
 _MOST_STEADYING_MM = 0.4
+_CLEAR_LEAD = 0.05  # of one score over another
 _SCALE_RANGE = (0.7, 1.4)
 
 
@@ -27,62 +28,76 @@ class Track:
         """Learn the landmark from its seed frame, and note what else resembles it."""
         self.slot, self._engine, self._policy = slot, engine, engine.preset.policy
         self.history = History(chosen, frame.captured_at_s)
-        self._detector = Detector(self._policy, self.history)
+        self.lock = Lock(self._policy, engine.weights.identity, self.history, self)
         self._centre_offset = 0j  # from the chosen point to the one that the filters follow
         self._tissue_offset = 0j  # from where the tissue round the landmark says that it is
         self._symmetry, self._scale, self._learned_at_s = 0.0, 1.0, frame.captured_at_s
         self._apce_sum, self._frames = 0.0, 0
+        self.score = 1.0  # when it was last tracked
         if self._policy.centring:
             self._find_centre(frame)
+        self._bound = ErrorBound(engine.weights.bound)
         here = PatchRequest(slot, frame, self.history.position)
         engine.update_filters(here, Rates(1.0, 1.0, 0.0, self._symmetry))
         if self._policy.redetect:
-            self.history.lookalikes = [
-                Lookalike(other.position - here.centre, other.score)
-                for other in self._survey(frame, here.centre)
-                if abs(other.position - here.centre) > SAME_MM
-                and other.score >= self._policy.tracking_score - CLEAR_LEAD
-            ]
+            peaks = self._survey(frame, here.centre)
+            scores = [one.score for one in peaks if abs(one.position - here.centre) > SAME_MM]
+            self.lock.lookalike_score = max(scores, default=0.0)
 
-    def update(self, frame: Frame, budget: Budget) -> Search[Observation]:
+    def update(self, request: Request, budget: Budget) -> Search[Observation]:
         """Find the landmark in the next frame."""
-        policy, searcher, time_s = self._policy, Searcher(self.slot, frame), frame.captured_at_s
+        policy, frame, around = self._policy, request.frame, request.surroundings
+        searcher, time_s = Searcher(self.slot, frame), frame.captured_at_s
         search = (
-            self._detector.detect(searcher, budget) if policy.redetect else self._best_scale(frame)
+            self.lock.find(searcher, request, budget)
+            if policy.redetect
+            else self._best_scale(frame)
         )
-        peak, state = yield from search
+        peak, state, weighed = yield from search
         if peak is None:
-            return Observation()
+            return Observation(evidence=Evidence(weighed))
         if not policy.sub_pixel:
             peak = peak._replace(position=peak.cell)
         if peak.sharpness < _FLATTEST or not searcher.shows(peak.position):
             state = State.LOST
-        position = self._steadied(peak, time_s, state) - self._centre_offset
+        position_px = to_pixels(frame, self._steadied(peak, time_s, state) - self._centre_offset)
+        bound_mm = None
+        if state is State.TRACKING:
+            miss = around.last_miss(self) if around else None
+            bound_mm = self._bound.update(peak, miss, self.history.unseen_s(time_s))
         if state is State.TRACKING or not policy.redetect:
-            self.history.add(peak.position, peak.score, time_s)
+            self.history.add(peak.position, time_s)
+            self.score = peak.score
             self._learn(frame, peak)
-        return self._observation(frame, position, peak, state)
+        evidence = Evidence(weighed, self._bound.signs)
+        if state is State.LOST:
+            return Observation(apce=peak.apce, evidence=evidence)
+        position_mm = frame.geometry.point_to_mm(position_px)
+        return Observation(state, position_px, position_mm, bound_mm, peak.apce, evidence=evidence)
 
     def lies_at(self, frame: Frame, point: Point, within_mm: float) -> bool:
         """Whether this landmark is at a point of a frame, which may be some seconds old."""
         centre = point + self._centre_offset
-        if self.history.off_path_mm(centre) > self._engine.preset.architecture.reach_mm:
+        if (
+            abs(self.history.nearest_place(centre).mm - centre)
+            > self._engine.preset.architecture.reach_mm
+        ):
             return False
         (here,) = self._engine.search([PatchRequest(self.slot, frame, centre)])
         if abs(here.position - centre) > within_mm or here.score < self._policy.tracking_score:
             return False
         # The point may be a look-alike. Then the landmark is nearby, and matches at least as well.
         return not any(
-            abs(other.position - here.position) > SAME_MM and other.score > here.score - CLEAR_LEAD
+            abs(other.position - here.position) > SAME_MM and other.score > here.score - _CLEAR_LEAD
             for other in self._survey(frame, centre)
         )
 
     def _survey(self, frame: Frame, centre: Point) -> list[Peak]:
-        search = Searcher(self.slot, frame).survey(centre, self._policy.keeping_score)
+        search = Searcher(self.slot, frame).survey(centre, self._policy.least_score)
         return run(self._engine, search)
 
     def _find_centre(self, frame: Frame) -> None:
-        """Look for a centre of symmetry at the chosen point, and follow the landmark by it."""
+        """Follow the landmark by its centre of symmetry, if it has one at the chosen point."""
         chosen = self.history.position
         request = PatchRequest(self.slot, frame, chosen)
         self._engine.update_filters(request, Rates(1.0, 1.0, 0.0, 1.0))
@@ -92,9 +107,9 @@ class Track:
             # If speckle alone could explain the offset, the user meant the centre.
             kept = 1 - (_SPECKLE_MM / max(distance_mm, _SPECKLE_MM)) ** 2
             self._centre_offset, self._symmetry = kept * (peak.core - chosen), 1.0
-            self.history.add(chosen + self._centre_offset, 1.0, frame.captured_at_s)
+            self.history.position = chosen + self._centre_offset
 
-    def _best_scale(self, frame: Frame) -> Search[Detection]:
+    def _best_scale(self, frame: Frame) -> Search[Finding]:
         """The paper's search: a few scales at the last position, and the highest peak wins."""
         policy, centre = self._policy, self.history.position
         peaks = yield [
@@ -105,7 +120,9 @@ class Track:
             key=lambda pair: pair[1].score * (1 if pair[0] == 1 else policy.scale_penalty),
         )
         self._scale = min(max(self._scale * scale, _SCALE_RANGE[0]), _SCALE_RANGE[1])
-        return peak, grade(peak, policy, is_sure=True)
+        if peak.score >= policy.tracking_score:
+            return Finding(peak, State.TRACKING)
+        return Finding(peak, State.UNCERTAIN if peak.score >= policy.least_score else State.LOST)
 
     def _steadied(self, peak: Peak, time_s: float, state: State) -> Point:
         """Take quick motion from the tissue round the landmark, and slow motion from itself.
@@ -131,14 +148,3 @@ class Track:
             request = PatchRequest(self.slot, frame, peak.position, self._scale)
             rates = Rates(0.0, policy.learning_rate, 0.5 * fuses, self._symmetry)
             self._engine.update_filters(request, rates)
-
-    def _observation(self, frame: Frame, position: Point, peak: Peak, state: State) -> Observation:
-        if state is State.LOST:
-            return Observation(apce=peak.apce)
-        position_px = to_pixels(frame, position)
-        position_mm = frame.geometry.point_to_mm(position_px)
-        if state is State.UNCERTAIN:
-            return Observation(state, position_px, position_mm, apce=peak.apce)
-        terms = evidence(peak)
-        bound_mm = error_bound_mm(terms, self._engine.weights.bound)
-        return Observation(state, position_px, position_mm, bound_mm, peak.apce, evidence=terms)

@@ -20,6 +20,7 @@ _CLOSE_LIKENESS = 0.6  # any vessel scores about 0.5 for any other
 # In a frame that must not be late, this is enough to survey round four landmarks. Any others wait
 # for a later frame, so that one session's losses cannot delay the rest of a server for long.
 LIVE_SURVEY_PATCHES = 64
+_LAYOUT_GAP_S = 0.3
 
 
 class LandmarkTracker:
@@ -28,6 +29,7 @@ class LandmarkTracker:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.tracks: list[Track] = []
+        self._noted_at_s = -math.inf
 
     def add(self, frame: Frame, point_px: Vector) -> tuple[Track, SeedReport]:
         """Start following a point of a 2D frame, and judge the choice."""
@@ -45,11 +47,11 @@ class LandmarkTracker:
             self.engine.release(slot)
             raise
         self.tracks.append(track)
-        likeness = max((one.score for one in track.history.lookalikes), default=0.0)
         faults = {
             SeedWarning.LOW_STRUCTURE: around.prominence < _FAINT_PROMINENCE,
             SeedWarning.NEAR_EDGE: around.is_near_edge,
-            SeedWarning.LOOKALIKE: likeness > _CLOSE_LIKENESS,
+            SeedWarning.LOOKALIKE: track.lock.lookalike_score > _CLOSE_LIKENESS,
+            SeedWarning.BARE_EDGE: around.is_bare_edge,
         }
         warnings = tuple(warning for warning, applies in faults.items() if applies)
         quality = around.prominence / (around.prominence + _FAINT_PROMINENCE)
@@ -63,6 +65,15 @@ class LandmarkTracker:
     def remove(self, track: Track) -> None:
         self.tracks.remove(track)
         self.engine.release(track.slot)
+
+    def note_layout(self) -> None:
+        """Now and then, let the landmarks that were last found together learn their distances."""
+        histories = [track.history for track in self.tracks]
+        time_s = max([history.seen_at_s for history in histories], default=self._noted_at_s)
+        if len(histories) > 1 and abs(time_s - self._noted_at_s) >= _LAYOUT_GAP_S:
+            self._noted_at_s = time_s
+            for history in histories:
+                history.note_others([other for other in histories if other is not history])
 
     def update(self, request: Request) -> list[Observation]:
         """Find every landmark in the next frame, in the order of `tracks`."""
@@ -85,8 +96,9 @@ def update_many(
     """
     searches: list[Search[Observation]] = []
     for tracker, request in waiting:
+        tracker.note_layout()
         budget = Budget(LIVE_SURVEY_PATCHES if request.is_live else math.inf)
-        searches += [track.update(request.frame, budget) for track in tracker.tracks]
+        searches += [track.update(request, budget) for track in tracker.tracks]
     outcomes = iter(run_together(waiting[0][0].engine, searches) if searches else ())
     return [_all_or_error(list(islice(outcomes, len(tracker.tracks)))) for tracker, _ in waiting]
 

@@ -14,35 +14,41 @@ from numpy.typing import NDArray
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.files import replacing
+from sonolock.landmark.bound import Signs
+from sonolock.landmark.identity import Clues
 from sonolock.landmark.presets import ARCHITECTURES, Architecture, Preset, preset_named
 
 FORMAT = "sonolock-weights"
 VERSION = 2
 SHIPPED = Path(__file__).parent / "shipped"
 MAX_BYTES = 64 << 20
-BOUND_TERMS = 6
+# Where the fits start, and what files of version 1 use. Theirs had no identity, and a bound that
+# did not hold on real tissue.
+PLAIN_BOUND = Signs(1.2, 0.8, 0.2)
+PLAIN_IDENTITY = Clues(-3.7, 8.5, -0.5, 0.6, -2.9, 0.4, 0.4, 0.6, 0.3, 0.65, 1.0)
 
 Tensors = dict[str, NDArray[np.float32]]
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """The learned values of the step, and the calibration of their error bound."""
+    """The learned values of the step, and the fits of the error bound and of the identity."""
 
     preset: Preset
     tensors: Tensors
-    bound: tuple[float, ...]
+    bound: tuple[float, ...] = PLAIN_BOUND
+    identity: tuple[float, ...] = PLAIN_IDENTITY
 
     def save(self, path: Path) -> None:
         names = {"preset": self.preset.name, "architecture": self.preset.architecture.name}
-        facts = {"version": VERSION, **names, "bound": self.bound}
+        facts = {"version": VERSION, **names, "bound": self.bound, "identity": self.identity}
         with replacing(path) as scratch:
             scratch.write_bytes(safetensors.numpy.save(self.tensors, {FORMAT: json.dumps(facts)}))
 
     @property
     def sha256(self) -> str:
         """Identifies the values, whatever file they came from."""
-        digest = hashlib.sha256(repr(self.bound).encode())
+        digest = hashlib.sha256(repr((*self.bound, *self.identity)).encode())
         for name in sorted(self.tensors):
             digest.update(name.encode() + self.tensors[name].tobytes())
         return digest.hexdigest()
@@ -62,7 +68,8 @@ def load_weights(preset: Preset, path: Path | None = None) -> Weights:
                 )
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             made_for = replace(preset_named(facts["preset"]), architecture=architecture_of(facts))
-            weights = Weights(made_for, tensors, tuple(map(float, facts["bound"])))
+            fits = (facts[name] for name in ("bound", "identity") if facts["version"] > 1)
+            weights = Weights(made_for, tensors, *(tuple(map(float, fit)) for fit in fits))
     except InvalidInputError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, OSError) as error:
@@ -70,9 +77,15 @@ def load_weights(preset: Preset, path: Path | None = None) -> Weights:
     if weights.preset.name != preset.name:
         raise InvalidInputError(f"{path} needs --preset {weights.preset.name}, not {preset.name}")
     shapes = {name: t.shape for name, t in tensors.items() if t.dtype == np.float32}
-    if shapes != tensor_shapes(made_for.architecture) or len(weights.bound) != BOUND_TERMS:
+    counts = len(weights.bound), len(weights.identity)
+    if shapes != tensor_shapes(made_for.architecture) or counts != (
+        len(PLAIN_BOUND),
+        len(PLAIN_IDENTITY),
+    ):
         raise InvalidInputError(f"{path} does not hold the values of the {preset.name} network")
-    if not all(np.isfinite(values).all() for values in (*tensors.values(), weights.bound)):
+    if not all(
+        np.isfinite(values).all() for values in (*tensors.values(), weights.bound, weights.identity)
+    ):
         raise InvalidInputError(f"{path} holds values that are not finite")
     return weights
 

@@ -9,6 +9,7 @@ from sonolock.motion.rule import BREATHING
 
 _RANK = {reason: rank for rank, reason in enumerate(HoldReason)}
 _ROUNDING_S = 1e-9
+_NO_FAULTS = BREATHING | {HoldReason.OFFLINE, HoldReason.AWAITING_MOTION}  # these never latch
 
 
 class Gate:
@@ -40,7 +41,7 @@ class Gate:
     def decide(self, reasons: Set[HoldReason], now_s: float, settings: SessionSettings) -> None:
         """Decide from the rule's reasons to hold now. Only a fresh frame may come with none."""
         self._count(now_s)
-        faulty = bool(reasons - BREATHING - {HoldReason.OFFLINE})
+        faulty = not reasons <= _NO_FAULTS
         self.latches_at_s = (
             min(self.latches_at_s, now_s + settings.latch_after_s)
             if faulty and self.armed

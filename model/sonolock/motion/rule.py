@@ -13,6 +13,24 @@ from sonolock.core.settings import Purpose, SessionSettings, Window
 
 # These say where the target is. Every other reason says that we cannot be sure where it is.
 BREATHING = frozenset({HoldReason.OUT_OF_WINDOW, HoldReason.PREDICTED_OUT_OF_WINDOW})
+# What the operator should do about each finding that needs more than its name.
+ADVICE = {
+    HoldReason.FROZEN_IMAGE: "the picture is frozen: return the scanner to live imaging",
+    HoldReason.LOOPED_IMAGE: "the scanner is replaying a cine loop: return it to live imaging",
+    HoldReason.SCENE_CHANGED: (
+        "the probe has moved or lost contact, or the zoom or the patient has changed: "
+        "put that right, or set up and zero again"
+    ),
+    HoldReason.POSE_MISSING: "the frame came without a valid, rigid probe pose",
+    HoldReason.UNFIT_LANDMARK: (
+        "a landmark is not on tissue that breathes: see its warning, and move it to a vessel "
+        "or clear the calipers from it"
+    ),
+    HoldReason.AWAITING_MOTION: (
+        "the landmarks have not yet been seen to move with the tissue: let the patient breathe "
+        "freely, or for a phantom that does not move, set still_phantom"
+    ),
+}
 # A limit on an axis within 30 degrees of a 2D image's normal would be a check that cannot fail.
 _UNSEEN_COSINE = math.cos(math.radians(30))
 
@@ -34,9 +52,13 @@ class Findings:
 
     refusal: HoldReason | None = None  # why the frame was not tracked
     pose_fault: HoldReason | None = None
-    is_frozen: bool = False
+    repeat: HoldReason | None = None  # if the picture is frozen or looped
+    is_scene_changed: bool = False
     quorum: int = 0  # how many landmarks must count; 0 if no frame was tracked
-    tracking: int = 0  # landmarks on the same point count once
+    landmarks: int = 0
+    unconfirmed: int = 0  # of those: not seen to move with the tissue
+    unfit: int = 0  # of those: known to lie on the wall, an overlay or a bare edge
+    tracking: int = 0  # of the landmarks that count; those on the same point count once
     agreeing: int | None = None  # None without a reference to agree about
     target: Displacement | None = None
     predicted_target: Displacement | None = None
@@ -59,6 +81,8 @@ def reasons_to_hold(
     if window and set_up.axes not in (None, len(window.low_mm)):
         window = None
     target, predicted, agreeing = findings.target, findings.predicted_target, findings.agreeing
+    spare = findings.landmarks - findings.quorum
+    lacks_fit, lacks_confirmed = (n > max(spare, 0) for n in (findings.unfit, findings.unconfirmed))
     active = {
         # The session is not set up to gate.
         HoldReason.OFFLINE: settings.purpose is not Purpose.LIVE,
@@ -71,8 +95,11 @@ def reasons_to_hold(
         # The picture may not show the present.
         HoldReason.SILENCE: freshness.is_silent,
         HoldReason.STALE_FRAME: freshness.is_stale,
-        HoldReason.FROZEN_IMAGE: findings.is_frozen,
+        # The picture is no longer the one on which the reference was taken.
+        HoldReason.SCENE_CHANGED: findings.is_scene_changed,
         # The landmarks do not say where the target is.
+        HoldReason.UNFIT_LANDMARK: lacks_fit,
+        HoldReason.AWAITING_MOTION: lacks_confirmed and not lacks_fit,
         HoldReason.TOO_FEW_TRACKING: findings.tracking < findings.quorum,
         HoldReason.TOO_FEW_AGREEING: (
             agreeing is not None and agreeing < min(findings.quorum, findings.tracking)
@@ -82,7 +109,7 @@ def reasons_to_hold(
         HoldReason.PREDICTED_OUT_OF_WINDOW: _is_outside(predicted, window),
     }
     reasons = {reason for reason, is_active in active.items() if is_active}
-    reasons.update(filter(None, (findings.refusal, findings.pose_fault)))
+    reasons.update(filter(None, (findings.refusal, findings.repeat, findings.pose_fault)))
 
     # The absence of faults is not enough: the beam needs a target that was measured in this frame.
     is_known = target is not None and (predicted is not None or not settings.horizon_s)

@@ -12,13 +12,17 @@ from sonolock.core.observation import Observation, State
 from sonolock.core.result import Displacement, HoldReason, Landmark, Prediction
 from sonolock.core.settings import SessionSettings, is_rigid
 from sonolock.core.state import SAME_POINT_MM, Reference
+from sonolock.motion.breath import BreathState
 from sonolock.motion.predictor import Forecast, Predictor
 from sonolock.motion.recent import Recent
 from sonolock.motion.rule import Findings
+from sonolock.motion.shared_breath import SharedBreath
 from sonolock.motion.space import Pose, find_pose
 from sonolock.motion.target import Target, minus, plus
+from sonolock.session.watch import Verdict
 
 LOST = Landmark()
+_UNKNOWN_BREATH = BreathState(None, None)
 
 
 @dataclass(slots=True)
@@ -29,7 +33,7 @@ class Measurement:
     seen: Mapping[str, Observation]
     old_points: Mapping[str, Observation] = field(default_factory=dict)  # of re-seeded landmarks
     pose_age_s: float = 0.0
-    is_frozen: bool = False
+    scene: Verdict = field(default_factory=Verdict)
 
 
 @dataclass(slots=True)
@@ -39,6 +43,7 @@ class Estimate:
     landmarks: dict[str, Landmark]
     findings: Findings = field(default_factory=Findings)
     plane_normal: Vector | None = None
+    breath: BreathState = _UNKNOWN_BREATH
     handed_over: dict[str, float | None] = field(default_factory=dict)  # each one's jump in mm
 
 
@@ -50,11 +55,14 @@ class TargetEstimator:
         self._settings = settings
         self._predictor: Predictor | None = None
         self._recent = Recent()
+        self._breath = SharedBreath(settings.frame_period_s)
 
     def update(self, settings: SessionSettings) -> None:
         before, self._settings = self._settings, settings
         if settings.calibration != before.calibration:
             self.forget_motion()
+        if settings.frame_period_s != before.frame_period_s:
+            self._breath = SharedBreath(settings.frame_period_s)
         if _timing(settings) != _timing(before):
             self._predictor = None
         if self.target:
@@ -124,17 +132,27 @@ class TargetEstimator:
         if name is None:
             self._predictor = None
             self._recent = Recent()
+            self._breath = SharedBreath(self._settings.frame_period_s)
         else:
             if self._predictor:
                 self._predictor.forget(name)
             self._recent.forget(name)
+            self._breath.forget(name)
 
     def estimate(
         self, measured: Measurement, names: Collection[str], is_calibration_void: bool = False
     ) -> Estimate:
         """Place a tracked frame's landmarks, and combine them into the target."""
         settings, geometry = self._settings, measured.frame.geometry
-        findings = Findings(is_frozen=measured.is_frozen, quorum=settings.quorum or len(names) or 1)
+        scene = measured.scene
+        findings = Findings(
+            repeat=scene.repeat,
+            is_scene_changed=scene.is_changed,
+            quorum=settings.quorum or len(names) or 1,
+            landmarks=len(names),
+            unconfirmed=len(scene.unconfirmed),
+            unfit=len(scene.warnings),
+        )
         estimate = Estimate(dict.fromkeys(names, LOST), findings)
         pose = None if is_calibration_void else self._pose(measured, findings)
         is_placed = pose is not None or settings.calibration is None
@@ -142,14 +160,19 @@ class TargetEstimator:
         if is_placed and geometry.ndim == 2:
             estimate.plane_normal = findings.room_normal or (0.0, 0.0, 1.0)
 
-        points = {
+        found = {
             name: pose.point_to_room(position_mm) if pose else position_mm
             for name, seen in measured.seen.items()
             if (position_mm := _tracked_position(seen))
         }
+        # In a changed scene nothing is `tracking`, but the operator may still zero anew on it.
+        is_usable = is_placed and not scene.repeat
+        self._recent.append(measured.frame.captured_at_s, found if is_usable else {})
+        judged = {name: scene.doubt(name, seen) for name, seen in measured.seen.items()}
+        points = {name: p for name, p in found.items() if judged[name].state is State.TRACKING}
         forecasts = self._forecast(points, measured) if is_placed and settings.horizon_s else {}
         ahead = {name: forecast.position_mm for name, forecast in forecasts.items()}
-        for name, seen in measured.seen.items():
+        for name, seen in judged.items():
             room_mm = pose.point_to_room(seen.position_mm) if pose and seen.position_mm else None
             prediction = None
             if name in forecasts:
@@ -157,11 +180,16 @@ class TargetEstimator:
             estimate.landmarks[name] = Landmark(
                 *(seen.state, seen.position_px, seen.position_mm, seen.error_bound_mm),
                 *(seen.apce, seen.mask, room_mm, prediction),
+                warnings=scene.warnings.get(name, ()),
                 evidence=seen.evidence,
             )
-        is_usable = is_placed and not measured.is_frozen
-        self._recent.append(measured.frame.captured_at_s, points if is_usable else {})
-        counted = _distinct(points)
+        # Until enough landmarks are confirmed the gate holds, and the others show the target.
+        is_enough = len(names) - len(scene.unconfirmed) >= findings.quorum
+        left_out = scene.unconfirmed if is_enough else ()
+        counted = _distinct({name: p for name, p in points.items() if name not in left_out})
+        if is_usable:
+            breathing = {name: p for name, p in counted.items() if name not in scene.warnings}
+            estimate.breath = self._breath.update(measured.frame.captured_at_s, breathing)
         findings.tracking = len(counted)
 
         target = self.usable_target(geometry)

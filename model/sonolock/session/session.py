@@ -17,19 +17,20 @@ from typing import TYPE_CHECKING
 from sonolock.core.errors import InvalidInputError, PreconditionError
 from sonolock.core.frame import Frame, Geometry, Vector
 from sonolock.core.journal import EntryKind
-from sonolock.core.observation import Observation, SeedReport
+from sonolock.core.observation import Observation, SeedReport, SeedWarning
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import Purpose, SessionSettings
 from sonolock.core.state import TARGET_NAME, Reference, Snapshot, Status
 from sonolock.core.tracker import Request
 from sonolock.motion.rule import Findings, SetUp
+from sonolock.scene.anatomy import Anatomy
 from sonolock.session.estimator import LOST, Estimate, Measurement, TargetEstimator
-from sonolock.session.freeze import FreezeWatch
 from sonolock.session.screening import Screening
 from sonolock.session.seed_images import on_grid, shrunk
 from sonolock.session.supervisor import GateSupervisor, Journal
 from sonolock.session.timeline import Arrival, Timeline, Timing
 from sonolock.session.trackers import Seen, TrackerSet
+from sonolock.session.watch import SceneWatch
 
 if TYPE_CHECKING:
     from sonolock.landmark.tracker import LandmarkTracker
@@ -57,7 +58,8 @@ class Session:
     ) -> None:
         self._trackers = TrackerSet(open_tracker)
         self._timeline = Timeline()
-        self._freeze = FreezeWatch()
+        self._watch = SceneWatch(settings)
+        self._was_changed = False
         self._estimator = TargetEstimator(settings)
         self._supervisor = GateSupervisor(settings, epoch, utc_s - now_s, journal)
         self._live = settings.purpose is Purpose.LIVE
@@ -113,6 +115,7 @@ class Session:
     ) -> Screening:
         """Check a frame's time and grid. Without `arrival`, it arrives as it is captured."""
         self._check_open()
+        self.learn()
         arrival, timing = arrival or Arrival(frame.captured_at_s), Timing(None)
         if self._live:
             period_s = self.settings.frame_period_s
@@ -127,7 +130,11 @@ class Session:
             screening.detail = "a 3D target needs volumes, and this frame is 2D"
         elif self.names:
             self._trackers.adopt(frame.geometry)
-            screening.tracker = self._trackers.tracker
+            screening.tracker = tracker = self._trackers.tracker
+            if tracker and self.has_target:
+                screening.tracker = self._watch.watching(tracker, self._trackers.keys[TARGET_NAME])
+            elif tracker:
+                screening.request = request._replace(surroundings=self._watch.show(request.frame))
         return screening
 
     def decide(
@@ -145,14 +152,19 @@ class Session:
             estimate = self._nothing(screening.refusal)
         else:
             estimate = self._estimate(screening, *named, now_s)
-        if estimate.findings.pose_fault is HoldReason.POSE_MISSING:
-            detail = "the frame came without a valid, rigid probe pose"
         age_s = 0.0
         if self._live:
             age_s = self.settings.scanner_delay_s + screening.timing.age_s
             age_s += now_s - arrival.received_at_s
         supervisor.judge(estimate.findings, age_s, now_s, detail)
         return supervisor.result(estimate, now_s, screening.frame.captured_at_s, age_s, detail)
+
+    def learn(self) -> None:
+        """Let the scene learn from the last frame, whose pixels must not have changed since.
+
+        Call it once the answer has left. Otherwise the next call does it, with the same outcome.
+        """
+        self._watch.learn()
 
     def reject(
         self,
@@ -206,6 +218,10 @@ class Session:
         target, known = self._estimator.target, name in self.names
         tied = bool(target and target.is_tied(name))
         report = self._trackers.seed(name, self._on_timeline(frame), point_px, tied, is_restored)
+        anatomy = Anatomy(frame, point_px) if is_restored else None
+        self._watch.add(
+            self._trackers.keys[name], SeedWarning.BARE_EDGE in report.warnings, anatomy
+        )
         self._estimator.forget_motion(name)
         self._follow_geometry(now_s)
         where = ",".join(f"{px:g}" for px in point_px)
@@ -242,6 +258,7 @@ class Session:
             self._calibrated_for = self._geometry
         self._supervisor.settings = settings
         self._estimator.update(settings)
+        self._watch.update(settings)
         changes = [
             f"{field.name}={getattr(settings, field.name)}"
             for field in fields(settings)
@@ -257,6 +274,7 @@ class Session:
         if confirm_grid and reference.geometry is None:
             reference = replace(reference, geometry=self._geometry)
         self._estimator.check_fits(reference, self._geometry)
+        self._watch.drop_standard()  # The user vouches for the probe's position when arming.
         self._take_reference(reference, "loaded the reference", now_s, author)
 
     def zero_here(self, duration_s: float, now_s: float, author: str = "") -> Reference:
@@ -265,6 +283,7 @@ class Session:
         if self._supervisor.is_blind:
             raise PreconditionError("cannot zero while no usable frames arrive; check the stream")
         reference = self._estimator.average(self.names, duration_s, self._geometry)
+        self._watch.keep_standard(is_new=True)
         self._take_reference(reference, f"zeroed over {duration_s:g} s", now_s, author)
         return reference
 
@@ -282,6 +301,8 @@ class Session:
                 f"the session is at revision {self._supervisor.revision}, not {revision}: "
                 "check what has changed, then arm again"
             )
+        if self._supervisor.set_up.has_reference:
+            self._watch.keep_standard(is_new=False)
         self._supervisor.arm(now_s, author)
 
     def disarm(self, now_s: float, author: str = "") -> None:
@@ -321,10 +342,12 @@ class Session:
             self._take_reference(reference, "restored the reference", now_s, author)
 
     def _estimate(self, screening: Screening, seen: Seen, old: Seen, now_s: float) -> Estimate:
-        frame, settings = screening.request.frame, self.settings
-        is_watched = self._live or settings.window is not None
-        is_frozen = is_watched and self._freeze.lasted_s(frame, seen) > settings.frozen_after_s
-        measured = Measurement(frame, seen, old, screening.arrival.pose_age_s, is_frozen)
+        frame = screening.request.frame
+        verdict = self._watch.judge(frame, seen, self._trackers.keys)
+        if verdict.is_changed_for_certain and not self._was_changed:
+            self._supervisor.latch("the scene changed", now_s)
+        self._was_changed = verdict.is_changed_for_certain
+        measured = Measurement(frame, seen, old, screening.arrival.pose_age_s, verdict)
         estimate = self._estimator.estimate(measured, self.names, self._calibration_void)
         for name, jump_mm in estimate.handed_over.items():
             self._trackers.drop_old_point(name)
@@ -350,6 +373,7 @@ class Session:
 
     def _begin(self, now_s: float) -> None:
         self._check_open()
+        self.learn()
         self._supervisor.catch_up(now_s)
 
     def _check_open(self) -> None:
@@ -381,6 +405,8 @@ class Session:
             self._estimator.target = target if target.in_room else None
         self._review_set_up()
         if before:
+            self._watch.drop_standard()
+            self._watch.restart()
             self._estimator.forget_motion()
             self._supervisor.latch(f"the image changed from {before} to {geometry}", now_s)
 

@@ -7,7 +7,7 @@ from sonolock.core.journal import EntryKind, JournalEntry
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import SILENT_PERIODS, Purpose, SessionSettings
 from sonolock.motion.gate import Gate
-from sonolock.motion.rule import Findings, Freshness, SetUp, reasons_to_hold
+from sonolock.motion.rule import ADVICE, Findings, Freshness, SetUp, reasons_to_hold
 from sonolock.session.estimator import Estimate
 
 Journal = Callable[[JournalEntry], None]
@@ -124,7 +124,7 @@ class GateSupervisor:
         return Result(
             beam_on=gate.beam_on,
             reasons=gate.reasons,
-            detail=detail,
+            detail=detail or self._advice(),
             purpose=self.settings.purpose,
             epoch=self.epoch,
             sequence=self._sequence,
@@ -138,6 +138,8 @@ class GateSupervisor:
             plane_normal=estimate.plane_normal,
             jump_mm=self.jump_mm,
             dropped=self._dropped,
+            velocity_mm_s=estimate.breath.velocity_mm_s,
+            breath_phase=estimate.breath.phase,
         )
 
     def note(self, kind: EntryKind, detail: str, now_s: float, author: str = "") -> None:
@@ -146,6 +148,14 @@ class GateSupervisor:
             numbers = self.epoch, self._sequence, self.revision
             decision = self.gate.beam_on, self.gate.reasons
             self._journal(JournalEntry(kind, *times_s, *numbers, *decision, detail, author))
+
+    def _advice(self) -> str:
+        reasons = self.gate.reasons
+        return (
+            next((words for reason, words in ADVICE.items() if reason in reasons), "")
+            if reasons
+            else ""
+        )
 
     def _reasons(self) -> frozenset[HoldReason]:
         return reasons_to_hold(self.settings, self.set_up, self._findings, self._freshness)
@@ -157,4 +167,4 @@ class GateSupervisor:
     def _note_gate(self, now_s: float, detail: str = "") -> None:
         if self.gate.reasons != self._noted:
             self._noted = self.gate.reasons
-            self.note(EntryKind.GATE, detail, now_s)
+            self.note(EntryKind.GATE, detail or self._advice(), now_s)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -53,6 +53,13 @@ class TrackerSet:
     @property
     def tracker(self) -> Tracker | None:
         return self._target or (self._landmarks if self._points else None)
+
+    @property
+    def keys(self) -> dict[str, Hashable]:
+        """What stands for each valid landmark's present seeding, by name."""
+        if self._target:
+            return {TARGET_NAME: self._target}
+        return {name: one.track for name, one in self._points.items()}
 
     @property
     def void(self) -> list[str]:

@@ -109,6 +109,14 @@ class _HoldReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_HoldReason
     HOLD_REASON_DISCONNECTED: _HoldReason.ValueType  # 24
     HOLD_REASON_NO_TARGET: _HoldReason.ValueType  # 25
     """The target is unknown, and no other reason says why."""
+    HOLD_REASON_LOOPED_IMAGE: _HoldReason.ValueType  # 26
+    """The scanner is replaying frames that it has shown before."""
+    HOLD_REASON_SCENE_CHANGED: _HoldReason.ValueType  # 27
+    """The probe has slipped, or the zoom or the patient is another."""
+    HOLD_REASON_AWAITING_MOTION: _HoldReason.ValueType  # 28
+    """The landmarks have not yet been seen to move with the tissue."""
+    HOLD_REASON_UNFIT_LANDMARK: _HoldReason.ValueType  # 29
+    """The quorum needs a landmark that cannot count. See Landmark.warnings."""
 
 class HoldReason(_HoldReason, metaclass=_HoldReasonEnumTypeWrapper):
     """Why the beam must be held. A reason that a client does not know is still a reason."""
@@ -144,6 +152,14 @@ HOLD_REASON_EXPIRED: HoldReason.ValueType  # 23
 HOLD_REASON_DISCONNECTED: HoldReason.ValueType  # 24
 HOLD_REASON_NO_TARGET: HoldReason.ValueType  # 25
 """The target is unknown, and no other reason says why."""
+HOLD_REASON_LOOPED_IMAGE: HoldReason.ValueType  # 26
+"""The scanner is replaying frames that it has shown before."""
+HOLD_REASON_SCENE_CHANGED: HoldReason.ValueType  # 27
+"""The probe has slipped, or the zoom or the patient is another."""
+HOLD_REASON_AWAITING_MOTION: HoldReason.ValueType  # 28
+"""The landmarks have not yet been seen to move with the tissue."""
+HOLD_REASON_UNFIT_LANDMARK: HoldReason.ValueType  # 29
+"""The quorum needs a landmark that cannot count. See Landmark.warnings."""
 Global___HoldReason: _TypeAlias = HoldReason  # noqa: Y015
 
 class _SeedWarning:
@@ -156,6 +172,11 @@ class _SeedWarningEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_SeedWarni
     SEED_WARNING_LOW_STRUCTURE: _SeedWarning.ValueType  # 1
     SEED_WARNING_NEAR_EDGE: _SeedWarning.ValueType  # 2
     SEED_WARNING_LOOKALIKE: _SeedWarning.ValueType  # 3
+    SEED_WARNING_BARE_EDGE: _SeedWarning.ValueType  # 4
+    """A landmark with one of the following does not count for the gate."""
+    SEED_WARNING_ON_WALL: _SeedWarning.ValueType  # 5
+    SEED_WARNING_ON_OVERLAY: _SeedWarning.ValueType  # 6
+    SEED_WARNING_NOT_BREATHING: _SeedWarning.ValueType  # 7
 
 class SeedWarning(_SeedWarning, metaclass=_SeedWarningEnumTypeWrapper):
     """Why a point may be a poor landmark."""
@@ -164,6 +185,11 @@ SEED_WARNING_UNSPECIFIED: SeedWarning.ValueType  # 0
 SEED_WARNING_LOW_STRUCTURE: SeedWarning.ValueType  # 1
 SEED_WARNING_NEAR_EDGE: SeedWarning.ValueType  # 2
 SEED_WARNING_LOOKALIKE: SeedWarning.ValueType  # 3
+SEED_WARNING_BARE_EDGE: SeedWarning.ValueType  # 4
+"""A landmark with one of the following does not count for the gate."""
+SEED_WARNING_ON_WALL: SeedWarning.ValueType  # 5
+SEED_WARNING_ON_OVERLAY: SeedWarning.ValueType  # 6
+SEED_WARNING_NOT_BREATHING: SeedWarning.ValueType  # 7
 Global___SeedWarning: _TypeAlias = SeedWarning  # noqa: Y015
 
 @_typing.final
@@ -355,6 +381,7 @@ class SessionSettings(_message.Message):
     OUT_OF_TOLERANCE_S_FIELD_NUMBER: _builtins.int
     FROZEN_AFTER_S_FIELD_NUMBER: _builtins.int
     LATCH_AFTER_S_FIELD_NUMBER: _builtins.int
+    STILL_PHANTOM_FIELD_NUMBER: _builtins.int
     purpose: Global___Purpose.ValueType
     """Cannot be changed later."""
     frame_period_s: _builtins.float
@@ -374,9 +401,11 @@ class SessionSettings(_message.Message):
     out_of_tolerance_s: _builtins.float
     """How long the beam may stay on outside the window. It never covers a fault."""
     frozen_after_s: _builtins.float
-    """How long the pixels round the landmarks may stay exactly the same."""
+    """How long the scanner may repeat its picture."""
     latch_after_s: _builtins.float
     """A fault that lasts longer disarms the session."""
+    still_phantom: _builtins.bool
+    """Gate without having seen the landmarks breathe. Never for a patient."""
     @_builtins.property
     def calibration(self) -> Global___Calibration: ...
     @_builtins.property
@@ -397,10 +426,11 @@ class SessionSettings(_message.Message):
         out_of_tolerance_s: _builtins.float | None = ...,
         frozen_after_s: _builtins.float | None = ...,
         latch_after_s: _builtins.float | None = ...,
+        still_phantom: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement_mm", b"_agreement_mm", "_dwell_s", b"_dwell_s", "_frame_period_s", b"_frame_period_s", "_frozen_after_s", b"_frozen_after_s", "_horizon_s", b"_horizon_s", "_latch_after_s", b"_latch_after_s", "_max_age_s", b"_max_age_s", "_out_of_tolerance_s", b"_out_of_tolerance_s", "_quorum", b"_quorum", "_scanner_delay_s", b"_scanner_delay_s", "agreement_mm", b"agreement_mm", "calibration", b"calibration", "dwell_s", b"dwell_s", "frame_period_s", b"frame_period_s", "frozen_after_s", b"frozen_after_s", "horizon_s", b"horizon_s", "latch_after_s", b"latch_after_s", "max_age_s", b"max_age_s", "out_of_tolerance_s", b"out_of_tolerance_s", "quorum", b"quorum", "scanner_delay_s", b"scanner_delay_s", "window", b"window"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement_mm", b"_agreement_mm", "_dwell_s", b"_dwell_s", "_frame_period_s", b"_frame_period_s", "_frozen_after_s", b"_frozen_after_s", "_horizon_s", b"_horizon_s", "_latch_after_s", b"_latch_after_s", "_max_age_s", b"_max_age_s", "_out_of_tolerance_s", b"_out_of_tolerance_s", "_quorum", b"_quorum", "_scanner_delay_s", b"_scanner_delay_s", "_still_phantom", b"_still_phantom", "agreement_mm", b"agreement_mm", "calibration", b"calibration", "dwell_s", b"dwell_s", "frame_period_s", b"frame_period_s", "frozen_after_s", b"frozen_after_s", "horizon_s", b"horizon_s", "latch_after_s", b"latch_after_s", "max_age_s", b"max_age_s", "out_of_tolerance_s", b"out_of_tolerance_s", "quorum", b"quorum", "scanner_delay_s", b"scanner_delay_s", "still_phantom", b"still_phantom", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement_mm", b"_agreement_mm", "_dwell_s", b"_dwell_s", "_frame_period_s", b"_frame_period_s", "_frozen_after_s", b"_frozen_after_s", "_horizon_s", b"_horizon_s", "_latch_after_s", b"_latch_after_s", "_max_age_s", b"_max_age_s", "_out_of_tolerance_s", b"_out_of_tolerance_s", "_quorum", b"_quorum", "_scanner_delay_s", b"_scanner_delay_s", "agreement_mm", b"agreement_mm", "calibration", b"calibration", "dwell_s", b"dwell_s", "frame_period_s", b"frame_period_s", "frozen_after_s", b"frozen_after_s", "horizon_s", b"horizon_s", "latch_after_s", b"latch_after_s", "max_age_s", b"max_age_s", "out_of_tolerance_s", b"out_of_tolerance_s", "purpose", b"purpose", "quorum", b"quorum", "scanner_delay_s", b"scanner_delay_s", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement_mm", b"_agreement_mm", "_dwell_s", b"_dwell_s", "_frame_period_s", b"_frame_period_s", "_frozen_after_s", b"_frozen_after_s", "_horizon_s", b"_horizon_s", "_latch_after_s", b"_latch_after_s", "_max_age_s", b"_max_age_s", "_out_of_tolerance_s", b"_out_of_tolerance_s", "_quorum", b"_quorum", "_scanner_delay_s", b"_scanner_delay_s", "_still_phantom", b"_still_phantom", "agreement_mm", b"agreement_mm", "calibration", b"calibration", "dwell_s", b"dwell_s", "frame_period_s", b"frame_period_s", "frozen_after_s", b"frozen_after_s", "horizon_s", b"horizon_s", "latch_after_s", b"latch_after_s", "max_age_s", b"max_age_s", "out_of_tolerance_s", b"out_of_tolerance_s", "purpose", b"purpose", "quorum", b"quorum", "scanner_delay_s", b"scanner_delay_s", "still_phantom", b"still_phantom", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreement_mm: _TypeAlias = _typing.Literal["agreement_mm"]  # noqa: Y015
     _WhichOneofArgType__agreement_mm: _TypeAlias = _typing.Literal["_agreement_mm", b"_agreement_mm"]  # noqa: Y015
@@ -422,6 +452,8 @@ class SessionSettings(_message.Message):
     _WhichOneofArgType__quorum: _TypeAlias = _typing.Literal["_quorum", b"_quorum"]  # noqa: Y015
     _WhichOneofReturnType__scanner_delay_s: _TypeAlias = _typing.Literal["scanner_delay_s"]  # noqa: Y015
     _WhichOneofArgType__scanner_delay_s: _TypeAlias = _typing.Literal["_scanner_delay_s", b"_scanner_delay_s"]  # noqa: Y015
+    _WhichOneofReturnType__still_phantom: _TypeAlias = _typing.Literal["still_phantom"]  # noqa: Y015
+    _WhichOneofArgType__still_phantom: _TypeAlias = _typing.Literal["_still_phantom", b"_still_phantom"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__agreement_mm) -> _WhichOneofReturnType__agreement_mm | None: ...
     @_typing.overload
@@ -442,6 +474,8 @@ class SessionSettings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__quorum) -> _WhichOneofReturnType__quorum | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__scanner_delay_s) -> _WhichOneofReturnType__scanner_delay_s | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__still_phantom) -> _WhichOneofReturnType__still_phantom | None: ...
 
 Global___SessionSettings: _TypeAlias = SessionSettings  # noqa: Y015
 
@@ -755,6 +789,7 @@ class Landmark(_message.Message):
     ROOM_MM_FIELD_NUMBER: _builtins.int
     PREDICTION_FIELD_NUMBER: _builtins.int
     MASK_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: Global___State.ValueType
     error_bound_mm: _builtins.float
@@ -770,6 +805,10 @@ class Landmark(_message.Message):
     def prediction(self) -> Global___Prediction: ...
     @_builtins.property
     def mask(self) -> Global___Mask: ...
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[Global___SeedWarning.ValueType]:
+        """Why it does not count for the gate."""
+
     def __init__(
         self,
         *,
@@ -782,10 +821,11 @@ class Landmark(_message.Message):
         room_mm: _abc.Iterable[_builtins.float] | None = ...,
         prediction: Global___Prediction | None = ...,
         mask: Global___Mask | None = ...,
+        warnings: _abc.Iterable[Global___SeedWarning.ValueType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_apce", b"_apce", "_error_bound_mm", b"_error_bound_mm", "apce", b"apce", "error_bound_mm", b"error_bound_mm", "mask", b"mask", "prediction", b"prediction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_apce", b"_apce", "_error_bound_mm", b"_error_bound_mm", "apce", b"apce", "error_bound_mm", b"error_bound_mm", "mask", b"mask", "name", b"name", "position_mm", b"position_mm", "position_px", b"position_px", "prediction", b"prediction", "room_mm", b"room_mm", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_apce", b"_apce", "_error_bound_mm", b"_error_bound_mm", "apce", b"apce", "error_bound_mm", b"error_bound_mm", "mask", b"mask", "name", b"name", "position_mm", b"position_mm", "position_px", b"position_px", "prediction", b"prediction", "room_mm", b"room_mm", "state", b"state", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__apce: _TypeAlias = _typing.Literal["apce"]  # noqa: Y015
     _WhichOneofArgType__apce: _TypeAlias = _typing.Literal["_apce", b"_apce"]  # noqa: Y015
@@ -849,6 +889,8 @@ class Result(_message.Message):
     PLANE_NORMAL_FIELD_NUMBER: _builtins.int
     JUMP_MM_FIELD_NUMBER: _builtins.int
     DROPPED_FIELD_NUMBER: _builtins.int
+    VELOCITY_MM_S_FIELD_NUMBER: _builtins.int
+    BREATH_PHASE_FIELD_NUMBER: _builtins.int
     beam_on: _builtins.bool
     """Advice that holds only until the result expires: see Echo."""
     detail: _builtins.str
@@ -868,6 +910,8 @@ class Result(_message.Message):
     """The largest jump that an edit has brought since the last Arm."""
     dropped: _builtins.int
     """Frames dropped since the session was opened."""
+    breath_phase: _builtins.float
+    """From 0 to 1, with 0 at end-inhale. Absent unless the breathing is regular enough to tell."""
     @_builtins.property
     def reasons(self) -> _containers.RepeatedScalarFieldContainer[Global___HoldReason.ValueType]:
         """Every one that is active."""
@@ -881,6 +925,10 @@ class Result(_message.Message):
     @_builtins.property
     def plane_normal(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """2D: the direction that is not observed, in the room if there is a calibration."""
+
+    @_builtins.property
+    def velocity_mm_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Of the target, along the window's axes."""
 
     def __init__(
         self,
@@ -901,13 +949,20 @@ class Result(_message.Message):
         plane_normal: _abc.Iterable[_builtins.float] | None = ...,
         jump_mm: _builtins.float = ...,
         dropped: _builtins.int = ...,
+        velocity_mm_s: _abc.Iterable[_builtins.float] | None = ...,
+        breath_phase: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_captured_at_s", b"_captured_at_s", "captured_at_s", b"captured_at_s", "predicted_target", b"predicted_target", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase", "_captured_at_s", b"_captured_at_s", "breath_phase", b"breath_phase", "captured_at_s", b"captured_at_s", "predicted_target", b"predicted_target", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_captured_at_s", b"_captured_at_s", "age_s", b"age_s", "beam_on", b"beam_on", "captured_at_s", b"captured_at_s", "detail", b"detail", "dropped", b"dropped", "epoch", b"epoch", "jump_mm", b"jump_mm", "landmarks", b"landmarks", "plane_normal", b"plane_normal", "predicted_target", b"predicted_target", "purpose", b"purpose", "reasons", b"reasons", "revision", b"revision", "sequence", b"sequence", "target", b"target", "valid_for_s", b"valid_for_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase", "_captured_at_s", b"_captured_at_s", "age_s", b"age_s", "beam_on", b"beam_on", "breath_phase", b"breath_phase", "captured_at_s", b"captured_at_s", "detail", b"detail", "dropped", b"dropped", "epoch", b"epoch", "jump_mm", b"jump_mm", "landmarks", b"landmarks", "plane_normal", b"plane_normal", "predicted_target", b"predicted_target", "purpose", b"purpose", "reasons", b"reasons", "revision", b"revision", "sequence", b"sequence", "target", b"target", "valid_for_s", b"valid_for_s", "velocity_mm_s", b"velocity_mm_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__breath_phase: _TypeAlias = _typing.Literal["breath_phase"]  # noqa: Y015
+    _WhichOneofArgType__breath_phase: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase"]  # noqa: Y015
     _WhichOneofReturnType__captured_at_s: _TypeAlias = _typing.Literal["captured_at_s"]  # noqa: Y015
     _WhichOneofArgType__captured_at_s: _TypeAlias = _typing.Literal["_captured_at_s", b"_captured_at_s"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__breath_phase) -> _WhichOneofReturnType__breath_phase | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__captured_at_s) -> _WhichOneofReturnType__captured_at_s | None: ...
 
 Global___Result: _TypeAlias = Result  # noqa: Y015
@@ -1298,6 +1353,78 @@ class InitLandmarkResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___InitLandmarkResponse: _TypeAlias = InitLandmarkResponse  # noqa: Y015
+
+@_typing.final
+class SuggestLandmarksRequest(_message.Message):
+    """One frame. Send a breath or two, in order."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FRAME_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def frame(self) -> Global___Frame: ...
+    def __init__(
+        self,
+        *,
+        frame: Global___Frame | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SuggestLandmarksRequest: _TypeAlias = SuggestLandmarksRequest  # noqa: Y015
+
+@_typing.final
+class Suggestion(_message.Message):
+    """A point of the first frame that breathes with the liver and tracks well."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    X_PX_FIELD_NUMBER: _builtins.int
+    Y_PX_FIELD_NUMBER: _builtins.int
+    QUALITY_FIELD_NUMBER: _builtins.int
+    x_px: _builtins.float
+    y_px: _builtins.float
+    quality: _builtins.float
+    """From 0 (useless) to 1."""
+    def __init__(
+        self,
+        *,
+        x_px: _builtins.float = ...,
+        y_px: _builtins.float = ...,
+        quality: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["quality", b"quality", "x_px", b"x_px", "y_px", b"y_px"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Suggestion: _TypeAlias = Suggestion  # noqa: Y015
+
+@_typing.final
+class SuggestLandmarksResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUGGESTIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def suggestions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Suggestion]:
+        """The best first. There may be none."""
+
+    def __init__(
+        self,
+        *,
+        suggestions: _abc.Iterable[Global___Suggestion] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["suggestions", b"suggestions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SuggestLandmarksResponse: _TypeAlias = SuggestLandmarksResponse  # noqa: Y015
 
 @_typing.final
 class InitTargetRequest(_message.Message):

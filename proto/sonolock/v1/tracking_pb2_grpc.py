@@ -53,6 +53,11 @@ class TrackingServiceStub(object):
                 request_serializer=sonolock_dot_v1_dot_tracking__pb2.InitLandmarkRequest.SerializeToString,
                 response_deserializer=sonolock_dot_v1_dot_tracking__pb2.InitLandmarkResponse.FromString,
                 )
+        self.SuggestLandmarks = channel.stream_unary(
+                '/sonolock.v1.TrackingService/SuggestLandmarks',
+                request_serializer=sonolock_dot_v1_dot_tracking__pb2.SuggestLandmarksRequest.SerializeToString,
+                response_deserializer=sonolock_dot_v1_dot_tracking__pb2.SuggestLandmarksResponse.FromString,
+                )
         self.InitTarget = channel.stream_unary(
                 '/sonolock.v1.TrackingService/InitTarget',
                 request_serializer=sonolock_dot_v1_dot_tracking__pb2.InitTargetRequest.SerializeToString,
@@ -151,6 +156,13 @@ class TrackingServiceServicer(object):
 
     def InitLandmark(self, request_iterator, context):
         """Adds or re-seeds 2D landmarks, also mid-stream and on a frame some seconds old.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SuggestLandmarks(self, request_iterator, context):
+        """Suggests landmarks from some seconds of frames. It changes nothing in the session.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -258,6 +270,11 @@ def add_TrackingServiceServicer_to_server(servicer, server):
                     servicer.InitLandmark,
                     request_deserializer=sonolock_dot_v1_dot_tracking__pb2.InitLandmarkRequest.FromString,
                     response_serializer=sonolock_dot_v1_dot_tracking__pb2.InitLandmarkResponse.SerializeToString,
+            ),
+            'SuggestLandmarks': grpc.stream_unary_rpc_method_handler(
+                    servicer.SuggestLandmarks,
+                    request_deserializer=sonolock_dot_v1_dot_tracking__pb2.SuggestLandmarksRequest.FromString,
+                    response_serializer=sonolock_dot_v1_dot_tracking__pb2.SuggestLandmarksResponse.SerializeToString,
             ),
             'InitTarget': grpc.stream_unary_rpc_method_handler(
                     servicer.InitTarget,
@@ -434,6 +451,23 @@ class TrackingService(object):
         return grpc.experimental.stream_stream(request_iterator, target, '/sonolock.v1.TrackingService/InitLandmark',
             sonolock_dot_v1_dot_tracking__pb2.InitLandmarkRequest.SerializeToString,
             sonolock_dot_v1_dot_tracking__pb2.InitLandmarkResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def SuggestLandmarks(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(request_iterator, target, '/sonolock.v1.TrackingService/SuggestLandmarks',
+            sonolock_dot_v1_dot_tracking__pb2.SuggestLandmarksRequest.SerializeToString,
+            sonolock_dot_v1_dot_tracking__pb2.SuggestLandmarksResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

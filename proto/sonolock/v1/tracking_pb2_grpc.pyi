@@ -56,6 +56,8 @@ class TrackingServiceStub:
     """Keeps an idle session open. Frames and edits renew the lease too; watching does not."""
     InitLandmark: _grpc.StreamStreamMultiCallable[_tracking_pb2.InitLandmarkRequest, _tracking_pb2.InitLandmarkResponse]
     """Adds or re-seeds 2D landmarks, also mid-stream and on a frame some seconds old."""
+    SuggestLandmarks: _grpc.StreamUnaryMultiCallable[_tracking_pb2.SuggestLandmarksRequest, _tracking_pb2.SuggestLandmarksResponse]
+    """Suggests landmarks from some seconds of frames. It changes nothing in the session."""
     InitTarget: _grpc.StreamUnaryMultiCallable[_tracking_pb2.InitTargetRequest, _tracking_pb2.InitTargetResponse]
     """Sets the 3D target from a feature library, sent in pieces."""
     RemoveLandmark: _grpc.UnaryUnaryMultiCallable[_tracking_pb2.RemoveLandmarkRequest, _tracking_pb2.RemoveLandmarkResponse]
@@ -101,6 +103,8 @@ class TrackingServiceAsyncStub(TrackingServiceStub):
     """Keeps an idle session open. Frames and edits renew the lease too; watching does not."""
     InitLandmark: _aio.StreamStreamMultiCallable[_tracking_pb2.InitLandmarkRequest, _tracking_pb2.InitLandmarkResponse]  # type: ignore[assignment]
     """Adds or re-seeds 2D landmarks, also mid-stream and on a frame some seconds old."""
+    SuggestLandmarks: _aio.StreamUnaryMultiCallable[_tracking_pb2.SuggestLandmarksRequest, _tracking_pb2.SuggestLandmarksResponse]  # type: ignore[assignment]
+    """Suggests landmarks from some seconds of frames. It changes nothing in the session."""
     InitTarget: _aio.StreamUnaryMultiCallable[_tracking_pb2.InitTargetRequest, _tracking_pb2.InitTargetResponse]  # type: ignore[assignment]
     """Sets the 3D target from a feature library, sent in pieces."""
     RemoveLandmark: _aio.UnaryUnaryMultiCallable[_tracking_pb2.RemoveLandmarkRequest, _tracking_pb2.RemoveLandmarkResponse]  # type: ignore[assignment]
@@ -185,6 +189,14 @@ class TrackingServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_tracking_pb2.InitLandmarkResponse], _abc.AsyncIterator[_tracking_pb2.InitLandmarkResponse]]:
         """Adds or re-seeds 2D landmarks, also mid-stream and on a frame some seconds old."""
+
+    @_abc_1.abstractmethod
+    def SuggestLandmarks(
+        self,
+        request_iterator: _MaybeAsyncIterator[_tracking_pb2.SuggestLandmarksRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_tracking_pb2.SuggestLandmarksResponse, _abc.Awaitable[_tracking_pb2.SuggestLandmarksResponse]]:
+        """Suggests landmarks from some seconds of frames. It changes nothing in the session."""
 
     @_abc_1.abstractmethod
     def InitTarget(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sonolock.core.frame import Vector
-from sonolock.core.observation import Mask, SeedReport, State
+from sonolock.core.observation import Mask, SeedReport, SeedWarning, State, Suggestion
 from sonolock.core.result import Displacement, Landmark, Prediction, Result
 from sonolock.core.settings import Purpose
 from sonolock.v1 import tracking_pb2 as pb
@@ -31,6 +31,8 @@ def encode_result(result: Result) -> pb.Result:
         plane_normal=result.plane_normal,
         jump_mm=result.jump_mm,
         dropped=result.dropped,
+        velocity_mm_s=result.velocity_mm_s,
+        breath_phase=result.breath_phase,
     )
     for name, seen in result.landmarks.items():
         message.landmarks.add(
@@ -43,6 +45,7 @@ def encode_result(result: Result) -> pb.Result:
             room_mm=seen.room_mm,
             prediction=_encode_prediction(seen.prediction) if seen.prediction else None,
             mask=_encode_mask(seen.mask) if seen.mask else None,
+            warnings=[WARNINGS.number[warning] for warning in seen.warnings],
         )
     return message
 
@@ -69,6 +72,8 @@ def decode_result(message: pb.Result) -> Result:
         plane_normal=_vector(message.plane_normal),
         jump_mm=message.jump_mm,
         dropped=message.dropped,
+        velocity_mm_s=_vector(message.velocity_mm_s),
+        breath_phase=message.breath_phase if has("breath_phase") else None,
     )
 
 
@@ -77,9 +82,17 @@ def encode_report(name: str, report: SeedReport) -> pb.SeedReport:
     return pb.SeedReport(name=name, quality=report.quality, warnings=warnings)
 
 
+def encode_suggestion(suggestion: Suggestion) -> pb.Suggestion:
+    x_px, y_px = suggestion.position_px
+    return pb.Suggestion(x_px=x_px, y_px=y_px, quality=suggestion.quality)
+
+
 def decode_report(message: pb.SeedReport) -> SeedReport:
-    known = WARNINGS.member
-    return SeedReport(message.quality, tuple(known[w] for w in message.warnings if w in known))
+    return SeedReport(message.quality, _decode_warnings(message.warnings))
+
+
+def _decode_warnings(numbers: Sequence[int]) -> tuple[SeedWarning, ...]:
+    return tuple([WARNINGS.member[number] for number in numbers if number in WARNINGS.member])
 
 
 def _vector(values: Sequence[float]) -> Vector | None:
@@ -111,6 +124,7 @@ def _decode_landmark(message: pb.Landmark) -> Landmark:
         mask=_decode_mask(message.mask) if has("mask") else None,
         room_mm=_vector(message.room_mm),
         prediction=prediction,
+        warnings=_decode_warnings(message.warnings),
     )
 
 

@@ -19,7 +19,7 @@ from sonolock.server.intake import Incoming
 from sonolock.server.listener import Listener
 from sonolock.server.logs import log
 from sonolock.server.metrics import Metrics
-from sonolock.server.scheduler import Scheduler
+from sonolock.server.scheduler import PAUSE_S, Scheduler
 from sonolock.v1.recording_pb2 import Event, FrameEvent, Moment, RecordingHeader, RejectionEvent
 from sonolock.wire.enums import REASONS
 from sonolock.wire.info import SessionInfo
@@ -143,6 +143,15 @@ class HostedSession:
         self._publish(event, result, incoming, () if screening.refusal else marks_s)
         self._count("rejected" if screening.refusal else "tracked")
         self._faulty &= screening.refusal is not None
+        self._loop.call_later(PAUSE_S, self._learn)
+
+    def _learn(self) -> None:
+        """Use the time after an answer has left, unless the next frame or edit is under way."""
+        if not self._busy.locked():
+            try:
+                self.session.learn()
+            except Exception as error:
+                self._reject(Incoming(time.monotonic()), Event(), *self._explain(error))
 
     def _explain(self, error: Exception) -> tuple[HoldReason, str]:
         if isinstance(error, InvalidInputError):

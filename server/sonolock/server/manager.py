@@ -7,14 +7,16 @@ import secrets
 import time
 import uuid
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import closing, contextmanager
 
 from sonolock.core.errors import InvalidInputError, NotFoundError, PreconditionError
-from sonolock.core.frame import Geometry
-from sonolock.core.observation import SeedReport
+from sonolock.core.frame import Frame, Geometry
+from sonolock.core.images import MOST_SAMPLES
+from sonolock.core.observation import SeedReport, Suggestion
 from sonolock.core.settings import Purpose, SessionSettings
 from sonolock.core.state import Seed, check_points
+from sonolock.landmark.tracker import LandmarkTracker
 from sonolock.server import recording
 from sonolock.server.archive import Archive
 from sonolock.server.hosted import HostedSession
@@ -22,7 +24,9 @@ from sonolock.server.logs import log
 from sonolock.server.metrics import Metrics
 from sonolock.server.scheduler import Scheduler
 from sonolock.server.settings import ServerSettings
+from sonolock.session.seed_images import grey_copy
 from sonolock.session.session import SNAPSHOT_PIXELS
+from sonolock.session.suggestions import Suggester
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.v1.recording_pb2 import Event, RecordingHeader
 from sonolock.wire.errors import UnavailableError, check_limit
@@ -32,6 +36,7 @@ from sonolock.wire.transport import SESSION_KEY, check_session_id
 
 DEFAULT_LEASE_S = 30.0
 SWEEP_S = 0.25
+MOST_SAMPLE_PIXELS = 300 << 20  # ten seconds of 1080p, as the SDK samples them
 
 
 class SessionManager:
@@ -125,9 +130,24 @@ class SessionManager:
                     reports[name] = report
         return reports
 
+    async def suggest(self, frames: AsyncIterator[Frame]) -> list[Suggestion]:
+        """Work in short steps, so that every session's frames are tracked in between."""
+        kept: list[Frame] = []
+        pixels = 0
+        async for frame in frames:
+            pixels += math.prod(frame.geometry.size_px)
+            check_limit("frames for suggestions", len(kept) + 1, MOST_SAMPLES)
+            check_limit("pixels for suggestions", pixels, MOST_SAMPLE_PIXELS)
+            kept.append(grey_copy(frame))
+        with closing(LandmarkTracker(self._scheduler.engine)) as tracker:
+            suggester = await asyncio.to_thread(Suggester, tracker, kept)
+            while suggester.step(is_live=True):
+                await self._scheduler.gap_for_edit()
+            return suggester.finish()
+
     async def close(self, hosted: HostedSession, why: str) -> None:
-        if closing := self._start_closing(hosted, why):
-            await asyncio.shield(closing)
+        if task := self._start_closing(hosted, why):
+            await asyncio.shield(task)
 
     async def close_all(self, why: str) -> None:
         self.accepting = False
@@ -173,10 +193,10 @@ class SessionManager:
         if self._sessions.get(hosted.id) is not hosted:
             return None
         del self._sessions[hosted.id]
-        closing = asyncio.create_task(hosted.close(why))
-        self._closing.add(closing)
-        closing.add_done_callback(self._closing.discard)
-        return closing
+        task = asyncio.create_task(hosted.close(why))
+        self._closing.add(task)
+        task.add_done_callback(self._closing.discard)
+        return task
 
     async def _sweep(self) -> None:
         while True:

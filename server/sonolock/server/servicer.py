@@ -2,8 +2,10 @@
 
 # ruff: noqa: N802
 
+from collections.abc import AsyncIterator
 from typing import Any
 
+from sonolock.core.frame import Frame
 from sonolock.server.calls import Call
 from sonolock.server.hosted import HostedSession
 from sonolock.server.manager import SessionManager
@@ -11,8 +13,9 @@ from sonolock.server.security import Right
 from sonolock.server.streams import Feed, Watch
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.v1.recording_pb2 import Event
+from sonolock.wire.frames import decode_frame
 from sonolock.wire.info import encode_server_info, encode_session_info
-from sonolock.wire.results import encode_report
+from sonolock.wire.results import encode_report, encode_suggestion
 from sonolock.wire.sessions import decode_seed, decode_settings
 
 
@@ -66,6 +69,21 @@ class TrackingServicer:
                 reports = await manager.seed(hosted, seed, call.caller.name)
                 encoded = [encode_report(name, report) for name, report in reports.items()]
                 await call.write(pb.InitLandmarkResponse(reports=encoded, session=_info(hosted)))
+
+    async def SuggestLandmarks(
+        self, call: Call[pb.SuggestLandmarksRequest]
+    ) -> pb.SuggestLandmarksResponse:
+        hosted, manager = self._find(call, Right.OPERATE), self._manager
+
+        async def frames() -> AsyncIterator[Frame]:
+            while request := await call.read():
+                hosted.renew()
+                yield decode_frame(request.frame, manager.admit_frame)
+
+        with manager.admit_stream(hosted, "edit"):
+            await call.admit()
+            found = await manager.suggest(frames())
+        return pb.SuggestLandmarksResponse(suggestions=map(encode_suggestion, found))
 
     async def InitTarget(self, call: Call[pb.InitTargetRequest]) -> pb.InitTargetResponse:
         library = bytearray()

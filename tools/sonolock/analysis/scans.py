@@ -13,7 +13,7 @@ from sonolock.analysis.inputs import Input, own_name
 from sonolock.analysis.tracks import Collector, Tracks
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Vector
-from sonolock.local import Session
+from sonolock.local import Session, suggest
 from sonolock.local.files import checked, settings_for
 from sonolock.offline.table import writing_table
 from sonolock.qa.sequences import TABLE_NAME
@@ -82,9 +82,7 @@ def open_engine(preset: str, weights: Path | None) -> Engine:
 
 
 def _pick(source: Source, start: int, engine: Engine) -> dict[str, Vector]:
-    from sonolock.landmark.candidates import find_candidates
-
-    picked = find_candidates(engine, next(source.frames(start)))
+    picked = suggest(source, start=start, engine=engine)
     if not picked:
         raise InvalidInputError(
             f"frame {start} of {source.path} shows no good landmark; give --landmark or --start"

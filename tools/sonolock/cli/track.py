@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
@@ -13,9 +14,8 @@ from sonolock.cli import connection
 from sonolock.cli import tracking_options as options
 from sonolock.cli.progress import with_progress
 from sonolock.core.errors import InvalidInputError
-from sonolock.core.frame import Frame
-from sonolock.core.observation import SeedReport, SeedWarning, State
-from sonolock.local import Session
+from sonolock.core.observation import SeedWarning, State, Suggestion, best_named
+from sonolock.local import Session, suggest
 from sonolock.local.files import checked, settings_for
 from sonolock.offline.table import Sink, writing_table
 from sonolock.sources import Source, open_source
@@ -28,6 +28,10 @@ ADVICE = {
     SeedWarning.LOW_STRUCTURE: "has little structure to follow; choose a vessel",
     SeedWarning.NEAR_EDGE: "is near the edge of the fan and may leave it",
     SeedWarning.LOOKALIKE: "has a look-alike nearby that could be taken for it",
+    SeedWarning.BARE_EDGE: "is on an edge, along which it can slide; choose a vessel",
+    SeedWarning.ON_WALL: "stays with the probe, as the body wall does; choose a deeper vessel",
+    SeedWarning.ON_OVERLAY: "lies by text or calipers; clear them, or choose another vessel",
+    SeedWarning.NOT_BREATHING: "does not move as the tissue round it does; choose a vessel",
 }
 
 
@@ -39,7 +43,10 @@ def command(
     path: Annotated[Path, typer.Argument(metavar="INPUT", help="A file, or a folder of frames.")],
     landmark: Annotated[
         list[str] | None,
-        typer.Option(metavar="[NAME=]X,Y", help="A pixel's column and row, from 0. Repeatable."),
+        typer.Option(
+            metavar="[NAME=]X,Y|auto",
+            help="A pixel's column and row, from 0; repeatable. `auto` takes the best suggestions.",
+        ),
     ] = None,
     library: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A 3D target, from `library build`.")
@@ -65,18 +72,21 @@ def command(
     token_file: connection.TokenFileOption = None,
 ) -> None:
     """Track landmarks or a 3D target through a file or folder. With neither, suggest landmarks."""
-    points_px = options.parse_landmarks(landmark or [])
+    is_auto = options.is_auto(landmark or [])
+    points_px = {} if is_auto else options.parse_landmarks(landmark or [])
     spacing_mm, prefer_2d = options.parse_spacing(spacing), bool(fps and not library)
     source = open_source(path, spacing_mm, fps, list(points_px.values()), prefer_2d)
     if not 0 <= horizon_ms <= 1000:
         raise InvalidInputError(f"--horizon-ms must be from 0 to 1000, not {horizon_ms:g}")
     settings = settings_for(source, horizon_ms / 1000)
-    _check_input(source, start, bool(points_px), library, masks_out)
+    _check_input(source, start, bool(landmark), library, masks_out)
     outputs = [file for file in (out, plot, video, masks_out) if file]
-    if not points_px and not library:
-        _suggest(options.open_engine(preset, weights, runtime, device), source, start)
+    if not landmark and not library:
+        _list(_suggest(options.open_engine(preset, weights, runtime, device), source, start), start)
         if outputs:
-            raise InvalidInputError("nothing was tracked: choose a point with --landmark X,Y")
+            raise InvalidInputError(
+                "nothing was tracked: choose a point with --landmark X,Y, or say --landmark auto"
+            )
         return
     if not outputs:
         raise InvalidInputError("say where the tracks go, with --out FILE.csv")
@@ -88,8 +98,15 @@ def command(
             "with --server, give --preset, --weights, --runtime and --device to `sonolock serve`"
         )
 
+    if is_auto:
+        best = _suggest(options.open_engine(preset, weights, runtime, device), source, start)
+        points_px = best_named(best)
+        _list(best[: len(points_px)], start)
+        # A DICOM image's spacing is that of the region in which the landmarks lie.
+        source = open_source(path, spacing_mm, fps, list(points_px.values()), prefer_2d)
     frames = source.frames(start)
     first = next(frames)
+    warned: set[tuple[str, SeedWarning]] = set()
     with ExitStack() as stack:
         sinks = _open_sinks(stack, source, bool(horizon_ms), out, plot, video, masks_out)
         session: Session | RemoteSession
@@ -103,7 +120,8 @@ def command(
         if library:
             session.init_target(library)
         else:
-            _warn(session.init_landmarks(first, points_px))
+            for name, report in session.init_landmarks(first, points_px).items():
+                _warn(name, report.warnings, warned)
         states: dict[str, Counter[State]] = {}
         total = source.info.frames - start
         for number, frame in enumerate(
@@ -116,6 +134,7 @@ def command(
             for sink in sinks:
                 sink(number, frame, result)
     for name, counts in states.items():
+        _warn(name, result[name].warnings, warned)  # what the scene has made of it by the end
         shares = ", ".join(f"{counts[state]} {state}" for state in reversed(State))
         print(f"{name}: {counts.total()} frames, {shares}")
 
@@ -168,20 +187,25 @@ def _open_sinks(
     return sinks
 
 
-def _warn(reports: dict[str, SeedReport]) -> None:
-    for name, report in reports.items():
-        for warning in report.warnings:
+def _warn(name: str, warnings: Iterable[SeedWarning], told: set[tuple[str, SeedWarning]]) -> None:
+    for warning in warnings:
+        if (name, warning) not in told:
+            told.add((name, warning))
             print(f"warning: {warning}: landmark {name} {ADVICE[warning]}", file=sys.stderr)
 
 
-def _suggest(engine: "Engine", source: Source, start: int) -> None:
-    from sonolock.landmark.candidates import find_candidates
+def _suggest(engine: "Engine", source: Source, start: int) -> list[Suggestion]:
+    suggestions = suggest(source, start=start, engine=engine)
+    if not suggestions:
+        raise InvalidInputError(
+            f"no point of frame {start} both tracks well and moves with the breath in the seconds "
+            "after it; try another frame with --start, or choose a point with --landmark X,Y"
+        )
+    return suggestions
 
-    frame = Frame(next(source.images(start)), source.geometry, 0.0)
-    candidates = find_candidates(engine, frame)
-    if not candidates:
-        raise InvalidInputError(f"frame {start} shows no good landmark; try another with --start")
+
+def _list(suggestions: list[Suggestion], start: int) -> None:
     print(f"Good landmarks in frame {start}, best first:")
-    for candidate in candidates:
-        x_px, y_px = candidate.position_px
-        print(f"  --landmark {x_px:.0f},{y_px:.0f}  (quality {candidate.quality:.2f})")
+    for one in suggestions:
+        x_px, y_px = one.position_px
+        print(f"  --landmark {x_px:.0f},{y_px:.0f}  (quality {one.quality:.2f})")

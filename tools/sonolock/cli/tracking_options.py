@@ -59,6 +59,14 @@ def parse_spacing(text: str | None) -> Vector | None:
     return None if text is None else parse_numbers(text, "--spacing", form, (1, 2, 3))
 
 
+def is_auto(texts: list[str]) -> bool:
+    """Whether the `--landmark` values ask for suggestions to be taken."""
+    asked = [text.strip().lower() == "auto" for text in texts]
+    if any(asked) and len(asked) > 1:
+        raise InvalidInputError("--landmark auto chooses all the landmarks; give no other with it")
+    return any(asked)
+
+
 def parse_landmarks(texts: list[str]) -> dict[str, Vector]:
     """Read `--landmark` values. Unnamed ones are L1, L2 and so on, by their place."""
     points_px: dict[str, Vector] = {}

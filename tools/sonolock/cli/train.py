@@ -45,12 +45,11 @@ def command(
     if not find_spec("torch"):
         raise DeviceError('training needs torch: pip install ".[train]"')
     from sonolock.corpus.material import assemble
-    from sonolock.corpus.outcomes import outcomes
-    from sonolock.corpus.phantoms import calibration_clips
+    from sonolock.corpus.outcomes import calibrated
     from sonolock.corpus.recordings import find_recordings
+    from sonolock.corpus.trials import trial_clips
     from sonolock.landmark.presets import preset_named
-    from sonolock.landmark.weights import BOUND_TERMS, Weights, load_weights
-    from sonolock.training.calibration import calibrate
+    from sonolock.landmark.weights import Weights, load_weights
     from sonolock.training.checkpoints import unfinished_run
     from sonolock.training.devices import training_device
     from sonolock.training.trainer import RECIPES, Trainer
@@ -88,12 +87,10 @@ def command(
             pass
     if not trainer.is_first_process:
         return
-    weights = Weights(trainer.preset, trainer.best, (0.0,) * BOUND_TERMS)
     count = max(2, recipe.phantoms // _PHANTOMS_PER_CALIBRATION)
-    scenes = with_progress(
-        calibration_clips(count, recipe.calibration_landmarks), "Calibrating", count
-    )
-    replace(weights, bound=calibrate(outcomes(weights, scenes))).save(out)
+    clips = list(with_progress(trial_clips(count, recipe.calibration_landmarks), "Drawing", count))
+    weights = Weights(trainer.preset, trainer.best)
+    calibrated(weights, lambda: with_progress(clips, "Calibrating")).save(out)
     checkpoint.unlink()
     print("Mean error between pairs of frames that training did not see:")
     for name, clips in vars(checks).items():

@@ -10,7 +10,7 @@ from sonolock.phantom.variety import tissue_settings, varied_settings
 from sonolock.training.clips import SPAN, Clip
 from sonolock.training.processing import reprocessed
 
-_HELD_OUT_SEED, _CALIBRATION_SEED = 1_000_000, 2_000_000
+_HELD_OUT_SEED = 1_000_000
 
 
 def scattered_clips(count: int, held_out: bool = False) -> Iterator[Clip]:
@@ -26,12 +26,6 @@ def scattered_clips(count: int, held_out: bool = False) -> Iterator[Clip]:
 def consecutive_clips(count: int) -> Iterator[Clip]:
     """Yield runs of consecutive frames, as the paper trains on."""
     return (_clip(varied_settings(seed), seed + np.arange(SPAN) / 15) for seed in range(count))
-
-
-def calibration_clips(count: int, landmarks: int) -> Iterator[Clip]:
-    """Yield 20 s of breathing each."""
-    for seed in range(_CALIBRATION_SEED, _CALIBRATION_SEED + count):
-        yield _clip(varied_settings(seed, 100.0, landmarks), np.arange(240) / 12)
 
 
 def _clip(settings: PhantomSettings, times_s: Iterable[float]) -> Clip:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,10 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from sonolock.core.errors import InvalidInputError, SonolockError
 from sonolock.core.frame import Frame, Vector
-from sonolock.core.images import Spacing, as_frame, as_spacing
+from sonolock.core.images import FrameMaker, Spacing, as_frame, as_spacing
+from sonolock.core.observation import Suggestion
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import SessionSettings
-from sonolock.local.session import Session
+from sonolock.local.session import Session, suggest_among
 from sonolock.local.table import Row, columns, rows
 
 if TYPE_CHECKING:
@@ -72,6 +73,48 @@ def track(
     return {
         name: _array(cells) for name, cells in zip(header, zip(*table, strict=True), strict=True)
     }
+
+
+def suggest(
+    frames: Source | str | PathLike[str] | ArrayLike,
+    *,
+    spacing_mm: Spacing = None,
+    fps: float | None = None,
+    start: int = 0,
+    engine: Engine | None = None,
+) -> list[Suggestion]:
+    """Return good landmarks in frame `start`, best first, judged by the ten seconds after it.
+
+    They lie on tissue, breathe with the liver and are spread out. There may be none.
+    """
+    from sonolock.landmark.engine import Engine
+    from sonolock.sources import Source, open_source
+
+    boxes_px: Sequence[Sequence[int]] = ()
+    if isinstance(frames, str | PathLike):
+        frames = open_source(frames, spacing_mm, fps, prefer_2d=bool(fps))
+    if isinstance(frames, Source):
+        source, boxes_px = frames, frames.calibrated_regions_px
+        stream = (
+            source.frames(start)
+            if source.info.fps
+            else (  # The rate matters little here.
+                Frame(image, source.geometry, number / DEFAULT_FPS)
+                for number, image in enumerate(source.images(start))
+            )
+        )
+    else:
+        fps = DEFAULT_FPS if fps is None else fps
+        stream = _frames_of(np.asarray(frames), spacing_mm, fps, start, 2)
+
+    def is_calibrated(point_px: Vector) -> bool:
+        x, y = point_px
+        return any(
+            left <= x <= right and top <= y <= bottom for left, top, right, bottom in boxes_px
+        )
+
+    sample = FrameMaker(None, is_live=False).sample(stream, 0.0)
+    return suggest_among(sample, engine or Engine(), is_calibrated if boxes_px else None)
 
 
 def checked(result: Result, frame: Frame) -> Result:

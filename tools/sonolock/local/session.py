@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, Unpack
 
 from sonolock.core.errors import InvalidInputError
-from sonolock.core.frame import Vector
+from sonolock.core.frame import Frame, Vector
 from sonolock.core.images import FrameMaker, FrameOptions, Image, Spacing, as_spacing
-from sonolock.core.observation import SeedReport
+from sonolock.core.observation import SeedReport, Suggestion
 from sonolock.core.result import Result
 from sonolock.core.settings import Purpose, SessionSettings, Settings, changed
 from sonolock.core.state import Reference, Status, check_points
@@ -49,8 +49,10 @@ class Session:
         self._is_live = chosen.purpose is Purpose.LIVE
         self._frames = FrameMaker(as_spacing(spacing_mm), self._is_live)
         self._offline_now_s = 0.0
-        open_tracker = functools.partial(_open_tracker, engine)
-        self._session = model.Session(chosen, open_tracker, now_s=self._now_s(), author=_AUTHOR)
+        self._given_engine = engine
+        self._session = model.Session(
+            chosen, self._open_tracker, now_s=self._now_s(), author=_AUTHOR
+        )
 
     @classmethod
     def restore(
@@ -80,7 +82,9 @@ class Session:
         screening = self._session.screen(frame, arrival, options.get("with_mask", False))
         if screening.refusal and not self._is_live:
             raise InvalidInputError(screening.detail)
-        return self._session.decide(screening, screening.observe(), self._now_s())
+        result = self._session.decide(screening, screening.observe(), self._now_s())
+        self._session.learn()  # now, since the caller may reuse its buffer
+        return result
 
     def init_landmark(self, name: str, image: Image, *, x_px: float, y_px: float) -> SeedReport:
         """Add a landmark, or re-seed the one of this name."""
@@ -97,6 +101,11 @@ class Session:
             name: self._session.seed(name, frame, point_px, self._now_s(), _AUTHOR)
             for name, point_px in points.items()
         }
+
+    def suggest_landmarks(self, images: Iterable[Image]) -> list[Suggestion]:
+        """Return good landmarks in the first of some seconds of frames, best first."""
+        frames = self._frames.sample(images, self._session.settings.frame_period_s)
+        return suggest_among(frames, self._engine())
 
     def init_target(self, library: Library | bytes | Path | str) -> Status:
         """Track the 3D target of a file from `sonolock library build`, or of its bytes."""
@@ -164,9 +173,28 @@ class Session:
         """Offline, the frames' own times are the only clock."""
         return time.monotonic() if self._is_live else self._offline_now_s
 
+    def _engine(self) -> Engine:
+        from sonolock.landmark.engine import Engine
 
-def _open_tracker(engine: Engine | None) -> LandmarkTracker:
-    from sonolock.landmark.engine import Engine
+        self._given_engine = self._given_engine or Engine()
+        return self._given_engine
+
+    def _open_tracker(self) -> LandmarkTracker:
+        from sonolock.landmark.tracker import LandmarkTracker
+
+        return LandmarkTracker(self._engine())
+
+
+def suggest_among(
+    frames: Iterator[Frame], engine: Engine, allows: Callable[[Vector], bool] | None = None
+) -> list[Suggestion]:
+    """Run a `Suggester` over frames that `FrameMaker.sample` has chosen."""
     from sonolock.landmark.tracker import LandmarkTracker
+    from sonolock.session.seed_images import grey_copy
+    from sonolock.session.suggestions import Suggester
 
-    return LandmarkTracker(engine or Engine())
+    with closing(LandmarkTracker(engine)) as tracker:
+        suggester = Suggester(tracker, list(map(grey_copy, frames)), allows)
+        while suggester.step():
+            pass
+        return suggester.finish()

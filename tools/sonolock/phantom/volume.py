@@ -18,6 +18,7 @@ from sonolock.volume.estimate import tight_mask
 
 BREATH_S = 4.3
 NOISE_GREY = 5.0
+GRAIN_GREY = 2.0
 LIFTED_GREY = 12.0
 
 
@@ -91,8 +92,11 @@ class VolumePhantom:
         pixels = np.empty(self.geometry.shape, np.uint8)
         along_x, along_y, along_z = self._to_tissue(self._axes_mm, shift_mm, breath)
         plane_mm = along_y[:, None] + along_x
+        # Part of a scanner's noise has a grain, which is how a live picture differs from a copy.
+        grain = GRAIN_GREY * rng.standard_normal(np.add(pixels.shape, 3) // 4, np.float32)
+        grain = grain.repeat(4, 1).repeat(4, 2)[:, : len(y), : len(x)]
         for k in range(len(z)):
-            grey = NOISE_GREY * rng.standard_normal(shade.shape, np.float32)
+            grey = NOISE_GREY * rng.standard_normal(shade.shape, np.float32) + grain[k // 4]
             if hidden:
                 grey += LIFTED_GREY
             else:

@@ -12,6 +12,10 @@ export const REASONS = {
   stale_frame: "The image is too old",
   silence: "No frames are arriving",
   frozen_image: "The image is frozen",
+  looped_image: "The scanner is replaying a loop",
+  scene_changed: "The probe, the zoom or the patient has changed",
+  awaiting_motion: "Waiting to see the landmarks breathe",
+  unfit_landmark: "A landmark is not on tissue that breathes",
   time_went_back: "Capture time went back",
   time_leapt_ahead: "Capture time leapt ahead",
   geometry_changed: "Image size or spacing changed: re-seed",
@@ -32,6 +36,10 @@ export const WARNINGS = {
   low_structure: "Little structure: choose a vessel",
   near_edge: "Near the fan's edge",
   lookalike: "A look-alike is close",
+  bare_edge: "On an edge: choose a vessel",
+  on_wall: "On the body wall: choose a deeper vessel",
+  on_overlay: "Under text or calipers",
+  not_breathing: "Does not move with the tissue",
 };
 
 export const STATES = {

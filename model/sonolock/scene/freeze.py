@@ -1,4 +1,4 @@
-"""Noticing a scanner that keeps sending the same picture."""
+"""Noticing pixels that stay exactly the same round a landmark, as in half of a split screen."""
 
 from collections.abc import Mapping
 

@@ -1,0 +1,267 @@
+"""One session's model of its whole picture, learned in the first breaths.
+
+`show` hands it a frame, and costs nothing. `learn` does the work, and is meant to run after the
+frame's answer has left, so its findings apply from the next frame on. Only a tracker in doubt has
+the current frame analysed at once, through `expect`. It reads no clock.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+from sonolock.core.frame import Frame, Pixels, Vector
+from sonolock.core.result import HoldReason
+from sonolock.core.settings import SessionSettings
+from sonolock.core.tracker import Expectation
+from sonolock.scene.change import ChangeWatch
+from sonolock.scene.flow import Sites, View
+from sonolock.scene.keyframes import Comparison, Keyframe, Keyframes, Place, upper_half
+from sonolock.scene.landmarks import LandmarkCheck
+from sonolock.scene.liveness import Liveness
+from sonolock.scene.motion import STILL_MOBILITY
+from sonolock.scene.screen import Fan
+
+ANALYSIS_GAP_S = 0.19  # five times a second at the usual frame rates
+_WARY_GAP_S = 0.07  # while the scene may be changing
+_SEARCH_GAP_S = 0.5  # between searches for a fan on a blank screen
+_LEAST_SITES = 12
+_TRACKER_MM2 = 0.5**2  # the variance of a tracked position
+_ANYWHERE_MM = 20.0
+_AGREEMENT_SIGMAS = 3.0
+
+
+@dataclass(eq=False)
+class _Learned:
+    """Everything that is forgotten when the scene is learned again."""
+
+    fan: Fan
+    liveness: Liveness
+    keyframes: Keyframes
+    change: ChangeWatch
+
+
+class Scene:
+    """Landmarks are known by keys, which stand for one seeding each."""
+
+    def __init__(self, settings: SessionSettings) -> None:
+        self.settings = settings
+        self.repeat: HoldReason | None = None  # if the picture is frozen or looped
+        self.checks: dict[Hashable, LandmarkCheck] = {}
+        self._learned: _Learned | None = None
+        self._has_standard = False
+        self._misses: dict[Hashable, Expectation] = {}
+        self._frame: Frame | None = None
+        self._picture: Pixels | None = None
+        self._comparison: Comparison | None = None
+        self._analysed_at_s = -math.inf
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether the picture may no longer be the one on which the reference was taken."""
+        return self._has_standard and bool(self._learned and self._learned.change.is_suspected)
+
+    @property
+    def is_changed_for_certain(self) -> bool:
+        return self._has_standard and bool(self._learned and self._learned.change.is_certain)
+
+    @property
+    def has_confirmed(self) -> bool:
+        return any(check.is_confirmed for check in self.checks.values())
+
+    def keep_standard(self, is_new: bool) -> None:
+        """From now on, report a change instead of learning it. A new standard starts now."""
+        if is_new or not self._has_standard:
+            if self._learned and self._learned.change.is_suspected:
+                self._forget()
+            elif self._learned:
+                self._learned.change.rebase()
+                for keyframe in self._learned.keyframes.all:
+                    keyframe.is_standard = True
+        self._has_standard = True
+
+    def drop_standard(self) -> None:
+        self._has_standard = False
+
+    def show(self, frame: Frame) -> None:
+        self._frame, self._picture, self._comparison = frame, None, None
+
+    def expect(self, key: Hashable) -> Expectation | None:
+        """See `Surroundings`."""
+        learned, frame = self._learned, self._frame
+        if not (learned and frame) or (
+            learned.change.is_suspected and not self._is_due(frame, learned)
+        ):
+            return None
+        if (
+            not (seen := self._compare())
+            or not learned.change.recognises(seen)
+            or not (place := self._expected(seen, key))
+        ):
+            return None
+        return self._expectation(place.mm - self._to_mm((0.0, 0.0)), place)
+
+    def last_miss(self, key: Hashable) -> Expectation | None:
+        """See `Surroundings`."""
+        return self._misses.get(key)
+
+    def learn(self, tracked_px: Mapping[Hashable, Vector | None]) -> None:
+        """Finish with the frame, given each landmark's position if it was tracking."""
+        frame, learned = self._frame, self._learned
+        if frame is None:
+            return
+        time_s = frame.captured_at_s
+        if learned is None:
+            if abs(time_s - self._analysed_at_s) >= _SEARCH_GAP_S:
+                self._start(frame, tracked_px)
+        else:
+            learned.liveness.add(frame.pixels, self._shrunk(frame, learned), time_s)
+            is_due = self._is_due(frame, learned) or learned.liveness.has_leapt
+            self.repeat = learned.liveness.judge(self.settings.frozen_after_s, is_due)
+            if is_due and (seen := self._compare()):
+                self._analysed_at_s = time_s
+                self._digest(learned, frame, seen, tracked_px)
+            elif self._comparison:  # the tracker has weighed a newer opinion than the last misses
+                self._note_misses(self._comparison, tracked_px)
+        self._frame = self._picture = self._comparison = None
+
+    def _is_due(self, frame: Frame, learned: _Learned) -> bool:
+        gap_s = _WARY_GAP_S if learned.change.is_wary else ANALYSIS_GAP_S
+        return abs(frame.captured_at_s - self._analysed_at_s) >= gap_s
+
+    def _start(self, frame: Frame, tracked_px: Mapping[Hashable, Vector | None]) -> None:
+        self._analysed_at_s = time_s = frame.captured_at_s
+        fan = Fan.find(frame.pixels, frame.geometry.spacing_mm)
+        if fan is None or len(sites := Sites(fan)) < _LEAST_SITES:
+            return
+        picture = fan.picture(frame.pixels)
+        keyframes = Keyframes(sites, View(fan.texture(picture)), time_s)
+        self._learned = learned = _Learned(fan, Liveness(fan), keyframes, ChangeWatch(keyframes))
+        learned.liveness.add(frame.pixels, picture, time_s)
+        for key, point_px in tracked_px.items():
+            if point_px:
+                keyframes.all[0].places[key] = Place(self._to_mm(point_px), _TRACKER_MM2)
+
+    def _forget(self) -> None:
+        self._learned, self._analysed_at_s, self.repeat = None, -math.inf, None
+        self.checks, self._misses = {}, {}
+
+    def _shrunk(self, frame: Frame, learned: _Learned) -> Pixels:
+        if self._picture is None:
+            self._picture = learned.fan.picture(frame.pixels)
+        return self._picture
+
+    def _compare(self) -> Comparison | None:
+        learned, frame = self._learned, self._frame
+        if self._comparison is None and learned and frame:
+            view = View(learned.fan.texture(self._shrunk(frame, learned)))
+            self._comparison = learned.keyframes.compare(
+                view, frame.captured_at_s, not self.settings.probe_may_move
+            )
+        return self._comparison
+
+    def _digest(
+        self,
+        learned: _Learned,
+        frame: Frame,
+        seen: Comparison,
+        tracked_px: Mapping[Hashable, Vector | None],
+    ) -> None:
+        for key in self.checks.keys() - tracked_px.keys():
+            del self.checks[key]
+            for keyframe in learned.keyframes.all:
+                keyframe.places.pop(key, None)
+        self.checks = {key: self.checks.get(key) or LandmarkCheck() for key in tracked_px}
+        places_mm = {key: self._to_mm(px) for key, px in tracked_px.items() if px}
+        brightness = upper_half(self._shrunk(frame, learned)[::6, ::6].ravel())
+        watched_mm = [] if self.settings.probe_may_move else list(places_mm.values())
+        learned.change.judge(seen, brightness, watched_mm, frame.captured_at_s)
+        if learned.change.is_certain and not self._has_standard:
+            self._forget()
+        if learned.change.is_suspected or self.repeat:
+            self._misses = {}
+            return
+
+        expected = self._note_misses(seen, tracked_px)
+        is_standard = not self._has_standard or self.settings.probe_may_move
+        new = learned.keyframes.learn(seen, frame.captured_at_s, is_standard)
+        for key, point_px in tracked_px.items():
+            self._place(key, new or seen.keyframe, seen, expected[key], places_mm.get(key))
+            if point_px and seen.is_linked:
+                check, model = self.checks[key], learned.keyframes.model
+                check.breath.add(seen.breath_mm, seen.keyframe.chain, places_mm[key])
+                check.ink.add(frame.pixels, frame.geometry.spacing_mm, point_px, seen.breath_mm)
+                if check.breath.follows is False:
+                    check.is_off_fan = not learned.fan.covers(point_px)
+                    mobility = model.mobility_at(places_mm[key])
+                    check.is_in_wall = check.is_off_fan or mobility < 2 * STILL_MOBILITY
+
+    def _note_misses(
+        self, seen: Comparison, tracked_px: Mapping[Hashable, Vector | None]
+    ) -> dict[Hashable, Place | None]:
+        expected = {key: self._expected(seen, key) for key in tracked_px}
+        self._misses = {
+            key: self._expectation(place.mm - self._to_mm(point_px), place)
+            for key, place in expected.items()
+            if place and (point_px := tracked_px[key])
+        }
+        return expected
+
+    def _expected(self, seen: Comparison, key: Hashable) -> Place | None:
+        """Return where the tissue round a landmark says that it is."""
+        assert self._learned
+        keyframes, keyframe = self._learned.keyframes, seen.keyframe
+        place = keyframe.places.get(key)
+        if place is None:  # The landmark is newer than the keyframe, so go by the nearest other.
+            others = [other for other in keyframes.all if key in other.places]
+            if not others:
+                return None
+            other = min(others, key=lambda other: abs(other.breath_mm - keyframe.breath_mm))
+            step_mm, place = keyframe.breath_mm - other.breath_mm, other.places[key]
+            doubt_mm = 1 + abs(step_mm / 2) if other.chain == keyframe.chain else _ANYWHERE_MM
+            place = Place(place.mm + step_mm, place.variance_mm2 + doubt_mm**2)
+        move_mm, sigma_mm = keyframes.model.tissue_move(seen.fit, place.mm)
+        return Place(place.mm + move_mm, place.variance_mm2 + sigma_mm**2)
+
+    def _place(
+        self,
+        key: Hashable,
+        keyframe: Keyframe,
+        seen: Comparison,
+        expected: Place | None,
+        tracked_mm: complex | None,
+    ) -> None:
+        """Note where a landmark lies in a keyframe: the frame's own, or the one that it matched.
+
+        A tracked position that disagrees with the tissue is not believed, or the scene would learn
+        a wrong lock and vouch for it.
+        """
+        assert self._learned
+        is_own = keyframe is not seen.keyframe
+        if expected is None:
+            if tracked_mm is not None:
+                move_mm, _ = self._learned.keyframes.model.tissue_move(seen.fit, tracked_mm)
+                keyframe.places[key] = Place(tracked_mm - move_mm * (not is_own), _TRACKER_MM2)
+            return
+        spread_mm2 = expected.variance_mm2 + _TRACKER_MM2
+        miss_mm = math.inf if tracked_mm is None else tracked_mm - expected.mm
+        agrees = abs(miss_mm) < _AGREEMENT_SIGMAS * math.sqrt(spread_mm2)
+        known = expected if is_own else keyframe.places.get(key)
+        if known and agrees:
+            share = known.variance_mm2 / spread_mm2
+            keyframe.places[key] = Place(
+                known.mm + share * miss_mm, (1 - share) * known.variance_mm2
+            )
+        elif known:
+            keyframe.places[key] = known
+        elif agrees and tracked_mm is not None:
+            self._place(key, keyframe, seen, None, tracked_mm)
+
+    def _to_mm(self, point_px: Vector) -> complex:
+        assert self._learned
+        return self._learned.fan.to_cells(point_px) * self._learned.fan.cell_mm
+
+    @staticmethod
+    def _expectation(point_mm: complex, place: Place) -> Expectation:
+        return Expectation(point_mm, math.sqrt(place.variance_mm2))
