@@ -65,6 +65,16 @@ def test_picked_landmarks_give_the_period_and_range_of_a_rigid_motion(tmp_path):
     assert found["range_mm"] == pytest.approx(truth(shots)[1], abs=0.3)
 
 
+def test_a_landmark_on_the_body_wall_stays_out_of_the_motion(tmp_path):
+    settings = PhantomSettings(size_px=(256, 224), spacing_mm=SPACING_MM, fps=FPS, wall_mm=25)
+    shots = list(Phantom(settings).play(6))
+    write_sequence(tmp_path / "a", shots, shots[0].frame.geometry, FPS, Layout.FOLDER)
+    points_px = {"vessel": tuple(shots[0].truth_px[0]), "wall": (128, 25)}
+    vessel, wall = examined(tmp_path / "a", tmp_path / "out", points_px=points_px).landmarks
+    assert not vessel["left_out"]
+    assert "has the warning" in wall["left_out"]
+
+
 def test_a_bad_input_gets_a_row_and_the_rest_go_on(study):
     _, shots, done, summary = study
     assert done.exit_code == 1

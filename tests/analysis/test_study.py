@@ -71,12 +71,18 @@ def test_only_landmarks_that_show_the_organ_enter_the_mean():
     along_mm = lujan(TIMES_S)
     glimpsed_mm = np.where(TIMES_S < 3, 9 * along_mm, np.nan)
     marks = dict(tracks_of(TIMES_S, along_mm, 0 * along_mm, glimpsed_mm, 0.5 * along_mm).landmarks)
-    marks["L4"] = replace(marks["L4"], warnings=("bare_edge",))
+    marks["L4"] = replace(marks["L4"], warned=TIMES_S > 1, warnings=("bare_edge",))
     study = study_tracks(Tracks(TIMES_S, marks))
     assert study.left_out.keys() == {"L2", "L3", "L4"}
     assert study.columns()["range_mm"] == pytest.approx(true_range_mm(along_mm), abs=0.1)
     with pytest.raises(InvalidInputError, match="L4 has the warning bare_edge"):
         study_tracks(Tracks(TIMES_S, {"L4": marks["L4"]}))
+
+
+def test_a_passing_warning_costs_only_its_own_frames(tmp_path):
+    lines = [f"{n / 10},{n % 9},0,{'on_overlay' * (n in (3, 4))}" for n in range(20)]
+    (path := tmp_path / "a.csv").write_text("\n".join(["time_s,x_mm,y_mm,warnings", *lines]))
+    assert np.flatnonzero(~study_tracks(read_tracks(path)).motion.seen).tolist() == [3, 4]
 
 
 def test_frames_that_never_came_count_against_availability():

@@ -25,7 +25,9 @@ def tracks_of(times_s, *alongs_mm, noise_mm=0.05, bound_mm=0.5):
     for number, along_mm in enumerate(alongs_mm, 1):
         positions_mm = 30 * number + np.outer(along_mm, DIRECTION)
         positions_mm += rng.normal(0, noise_mm, positions_mm.shape)
-        landmarks[f"L{number}"] = Track(positions_mm, bound_mm + 0 * along_mm)
+        landmarks[f"L{number}"] = Track(
+            positions_mm, bound_mm + 0 * along_mm, np.zeros(len(times_s), bool)
+        )
     return Tracks(times_s, landmarks)
 
 

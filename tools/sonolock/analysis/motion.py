@@ -65,15 +65,16 @@ def reasons_to_leave_out(tracks: Tracks) -> dict[str, str]:
     reasons = {
         n: f"has the warning {', '.join(t.warnings)}"
         for n, t in tracks.landmarks.items()
-        if t.warnings
+        if 2 * t.warned.sum() > t.seen.sum()
     }
-    counts = {n: int(t.seen.sum()) for n, t in tracks.landmarks.items() if n not in reasons}
+    counted = {n: t.without_warned() for n, t in tracks.landmarks.items() if n not in reasons}
+    counts = {name: int(track.seen.sum()) for name, track in counted.items()}
     least = max(2, _LEAST_FRAMES * max(counts.values(), default=0))
     reasons |= {
         n: f"was tracked in only {count} frames" for n, count in counts.items() if count < least
     }
     # In a mean, a point that stays with the probe would shrink the range and the margin.
-    kept = {n: tracks.landmarks[n] for n in counts if n not in reasons}
+    kept = {name: track for name, track in counted.items() if name not in reasons}
     widest = max(kept.values(), key=lambda track: range_mm(track.positions_mm), default=None)
     for name, track in kept.items():
         if widest and not _moves_with(track, widest):

@@ -81,7 +81,9 @@ class Study:
 
 def study_tracks(tracks: Tracks) -> Study:
     left_out = reasons_to_leave_out(tracks)
-    used = [track for name, track in tracks.landmarks.items() if name not in left_out]
+    used = [
+        track.without_warned() for name, track in tracks.landmarks.items() if name not in left_out
+    ]
     if not used:
         reasons = "; ".join(f"{name} {why}" for name, why in left_out.items())
         raise InvalidInputError(f"no landmark shows the motion ({reasons}); choose others")

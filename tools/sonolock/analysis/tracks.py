@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +24,18 @@ class Track:
 
     positions_mm: Floats  # (frames, 2 or 3)
     bounds_mm: Floats
-    warnings: tuple[str, ...] = ()  # every one that any frame had
+    warned: Flags  # the frames in which it was tracking, and had a warning
+    warnings: tuple[str, ...] = ()  # every one that those frames had
 
     @property
     def seen(self) -> Flags:
         return np.isfinite(self.positions_mm[:, 0])
+
+    def without_warned(self) -> "Track":
+        """Return the positions that the gate would count."""
+        return replace(
+            self, positions_mm=np.where(self.warned[:, None], math.nan, self.positions_mm)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +58,19 @@ class Collector:
     def add(self, time_s: float, result: Result) -> None:
         for name, seen in result.landmarks.items():
             rows = self._rows.setdefault(name, array("d"))
-            self._warnings.setdefault(name, set()).update(getattr(seen, "warnings", ()))
+            warnings = self._warnings.setdefault(name, set())
             if seen.state is State.TRACKING and seen.position_mm and seen.error_bound_mm:
                 self._ndim = len(seen.position_mm)
-                rows.extend((len(self._times_s), seen.error_bound_mm, *(*seen.position_mm, 0)[:3]))
+                warnings.update(seen.warnings)
+                rows.extend((len(self._times_s), bool(seen.warnings), seen.error_bound_mm))
+                rows.extend((*seen.position_mm, 0)[:3])
         self._times_s.append(time_s)
 
     def tracks(self) -> Tracks:
         landmarks = {}
         for name, values in self._rows.items():
-            rows = np.reshape(values, (-1, 5))
-            frames, cells = rows[:, 0].astype(int), rows[:, 1 : 2 + self._ndim]
+            rows = np.reshape(values, (-1, 6))
+            frames, cells = rows[:, 0].astype(int), rows[:, 1 : 3 + self._ndim]
             landmarks[name] = _track(len(self._times_s), frames, cells, self._warnings[name])
         return Tracks(np.array(self._times_s), landmarks)
 
@@ -80,6 +89,7 @@ def read_tracks(path: Path) -> Tracks:
     cells = np.column_stack([_lengths_mm(table, c) for c in (bound, x, y, *[z] * (z is not None))])
     cells[~(_is_tracking(table) & np.isfinite(cells[:, 1:]).all(axis=1))] = math.nan
     warnings = _texts(table, "warnings", "")
+    cells = np.column_stack([np.array(list(map(bool, warnings))) & np.isfinite(cells[:, 1]), cells])
     rows: dict[str, dict[int, int]] = {}
     for row, name in enumerate(_texts(table, "landmark", "L1")):
         if not name:
@@ -93,16 +103,16 @@ def read_tracks(path: Path) -> Tracks:
     landmarks = {}
     for name, row_of in rows.items():
         own = list(row_of.values())
-        words = {word for row in own for word in warnings[row].lower().split()}
+        words = {word for row in own if cells[row, 0] for word in warnings[row].lower().split()}
         landmarks[name] = _track(len(times_s), frames[own], cells[own], words)
     return Tracks(times_s, landmarks)
 
 
 def _track(count: int, frames: NDArray[np.intp], cells: Floats, warnings: set[str]) -> Track:
-    """Spread rows of a bound and a position over all frames."""
+    """Spread rows over all frames. Each holds 1 if it has a warning, a bound and a position."""
     spread = np.full((count, cells.shape[1]), math.nan)
     spread[frames] = cells
-    return Track(spread[:, 1:], spread[:, 0], tuple(sorted(warnings)))
+    return Track(spread[:, 2:], spread[:, 1], spread[:, 0] == 1, tuple(sorted(warnings)))
 
 
 def _lengths_mm(table: Table, column: int | None) -> Floats:
