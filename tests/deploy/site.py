@@ -87,7 +87,7 @@ def open_gate(client, phantom, **options):
     """Return a live session that allows the beam, however loaded the machine is."""
     patient = {"frame_period_s": 5, "max_age_s": 10, "frozen_after_s": 10, "latch_after_s": 60}
     window = Window((-3, -3), (3, 3))
-    session = client.session(window=window, dwell_s=0, **patient, **options)
+    session = client.session(window=window, dwell_s=0, still_phantom=True, **patient, **options)
     shot = phantom.at(time.monotonic())
     session.init_landmarks(shot.frame, {"vessel": tuple(shot.truth_px[0])})
     feed(session, phantom)

@@ -31,6 +31,7 @@ PATIENT = SessionSettings(
     dwell_s=0,
     frozen_after_s=10,
     latch_after_s=60,
+    still_phantom=True,  # it is shifted as a whole, and does not breathe
     window=Window((-3, -3), (3, 3)),
 )
 

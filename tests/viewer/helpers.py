@@ -8,9 +8,11 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from itertools import cycle
 from urllib.parse import urlsplit
 
+import cv2
 import numpy as np
 from playwright.sync_api import expect
 from pydicom import Dataset
@@ -24,7 +26,7 @@ FPS, SPACING_MM = 10.0, 0.5
 SONOLOCK = [sys.executable, "-m", "sonolock.cli"]
 # So lax that a loaded computer holds no beam. Each "beam on" is then valid for ten seconds.
 LAX = {"frame_period_s": 5, "max_age_s": 10, "frozen_after_s": 10, "latch_after_s": 60}
-LAX |= {"dwell_s": 0}
+LAX |= {"dwell_s": 0, "still_phantom": True}  # the tissue sinks as a whole, and does not breathe
 
 
 class Viewer:
@@ -63,7 +65,7 @@ class Viewer:
 
 
 class Scanner:
-    """Feeds a session some frames in turn, until it is stopped."""
+    """Feeds a session some frames in turn, with fresh noise so that they count as live."""
 
     def __init__(self, session, frames):
         self.frames, self.sent = frames, 0
@@ -72,12 +74,16 @@ class Scanner:
         self._thread.start()
 
     def _run(self):
+        rng = np.random.default_rng(0)
         for turn in cycle(range(12)):
             if self._stop.wait(0.15):
                 return
+            frames = self.frames
+            frame = frames[turn % len(frames)]
+            noise = cv2.resize(rng.integers(0, 8, (28, 32), np.uint8), frame.geometry.size_px)
+            frame = replace(frame, pixels=cv2.add(frame.pixels, noise * (frame.pixels > 0)))
             try:
-                frames = self.frames
-                self._session.track(frames[turn % len(frames)], captured_at_s=time.monotonic())
+                self._session.track(frame, captured_at_s=time.monotonic())
             except SonolockError:
                 return
             self.sent += 1
