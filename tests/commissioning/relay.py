@@ -65,7 +65,7 @@ def relayed(server, *, spacing=(1, 1), delay_s=0.0, result=lambda result: None):
         def service(self, call):
             return grpc.stream_stream_rpc_method_handler(lambda *a: forward(call.method, *a))
 
-    relay = grpc.server(ThreadPoolExecutor(8), [Everything()], options=_OPTIONS)
+    relay = grpc.server(ThreadPoolExecutor(12), [Everything()], options=_OPTIONS)
     port = relay.add_insecure_port("127.0.0.1:0")
     relay.start()
     try:

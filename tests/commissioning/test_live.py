@@ -8,13 +8,16 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from sonolock.client import Client
 from sonolock.phantom.liver import Phantom
-from sonolock.qa.commissioning.faults import FAULTS, inject
+from sonolock.qa.commissioning.faults import FAULTS
+from sonolock.qa.commissioning.injection import inject
 from sonolock.qa.commissioning.protocol import run_protocol
+from sonolock.qa.commissioning.set_ups import SET_UPS
 from sonolock.qa.commissioning.settings import Protocol, Tolerances
 from tests.commissioning.relay import relayed
 from tests.serving import LocalServer
@@ -104,16 +107,23 @@ def test_a_gate_that_never_holds_fails_interruption_and_faults(server):
         result.beam_on, result.valid_for_s = True, 60
         del result.reasons[:]
 
-    with relayed(server, result=allow) as client:
-        for outcome in run(client, "interruption", "faults").values():
-            assert any("time to hold" in name.lower() for name in failures(outcome))
+    with relayed(server, result=allow) as client, ThreadPoolExecutor() as pool:
+        unbreathing = pool.submit(SET_UPS["No breath"], client, PATIENT)
+        outcomes = run(client, "interruption", "faults")
+    for outcome in outcomes.values():
+        assert any("time to hold" in name.lower() for name in failures(outcome))
+    assert "Held while armed" in failures(unbreathing.result())
 
 
 def test_every_fault_is_held_for_its_reason_and_recovered_from(client):
-    with ThreadPoolExecutor(5) as pool:
-        outcomes = pool.map(lambda fault: inject(client, PATIENT, fault), FAULTS)
-        failed = {f.name: failures(outcome) for f, outcome in zip(FAULTS, outcomes, strict=True)}
+    tests = SET_UPS | {fault.name: partial(inject, fault=fault) for fault in reversed(FAULTS)}
+    with ThreadPoolExecutor(8) as pool:
+        ran = pool.map(lambda test: test(client, PATIENT), tests.values())
+        outcomes = dict(zip(tests, ran, strict=True))
+    failed = {name: failures(outcome) for name, outcome in outcomes.items()}
     assert not any(failed.values()), failed
+    still = {name for name, one in outcomes.items() if "still_phantom" in "".join(one.notes)}
+    assert still == {fault.name for fault in FAULTS if not fault.needs_breath}
 
 
 def test_the_full_form_also_checks_that_the_beam_is_not_held_needlessly(client):

@@ -27,7 +27,8 @@ SHIFTS = {
 def static_shifts(client: Client, protocol: Protocol) -> Outcome:
     tolerances, rest_s = protocol.tolerances, 1.0 if protocol.quick else 4.0
     motion, rests_s = stepping([(shift_mm, rest_s) for shift_mm in SHIFTS.values()])
-    with open_rig(client, measuring(protocol), scene(protocol), motion) as rig:
+    settings = replace(measuring(protocol), still_phantom=True)
+    with open_rig(client, settings, scene(protocol), motion) as rig:
         record = rig.play()
 
     checks = []

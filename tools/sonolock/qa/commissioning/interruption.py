@@ -29,7 +29,7 @@ def interruption(client: Client, protocol: Protocol) -> Outcome:
             trips.append((f"{out_mm:g} mm along +Z", (0.0, 0.0, out_mm), allowed_s / 2, False))
     stops = [stop for _, mm, rest_s, _ in trips for stop in ((mm, rest_s), (HOME, home_s))]
     motion, rests_s = stepping(stops)
-    settings = replace(gating(protocol, limit_mm), out_of_tolerance_s=allowed_s)
+    settings = replace(gating(protocol, limit_mm), out_of_tolerance_s=allowed_s, still_phantom=True)
     with open_rig(client, settings, scene(protocol), motion) as rig:
         rig.turn_beam_on()
         record = rig.play()

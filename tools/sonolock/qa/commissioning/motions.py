@@ -15,6 +15,7 @@ from sonolock.qa.commissioning.traces import Trace
 
 SEEN_AXES = ("Y", "Z")
 COUCH_MM_S = 25.0
+BREATH_MM, BREATH_S = 4.0, 3.0  # the amplitude and period of the sine under a fault of the picture
 REACH = 0.45  # of the image's width and height; further, the landmarks would leave the fan
 
 

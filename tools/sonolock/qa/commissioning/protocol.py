@@ -8,13 +8,15 @@ from functools import partial
 from sonolock.client import Client
 from sonolock.core.errors import SonolockError
 from sonolock.qa.commissioning.dose import margin_and_dose
-from sonolock.qa.commissioning.faults import FAULTS, inject
+from sonolock.qa.commissioning.faults import FAULTS
 from sonolock.qa.commissioning.geometry import clinical_conditions, dynamic_trace, static_shifts
+from sonolock.qa.commissioning.injection import inject
 from sonolock.qa.commissioning.interruption import interruption
 from sonolock.qa.commissioning.latency import sine_latency
 from sonolock.qa.commissioning.motions import Motion, built_in
 from sonolock.qa.commissioning.outcome import Outcome
 from sonolock.qa.commissioning.record import Record
+from sonolock.qa.commissioning.set_ups import SET_UPS
 from sonolock.qa.commissioning.settings import TESTS, Protocol
 
 
@@ -59,6 +61,8 @@ def run_protocol(
         ),
     ]
     if not protocol.quick:
+        for name, set_up in SET_UPS.items():
+            steps.append(("faults", f"Fault: {name}", partial(set_up, client, protocol)))
         clinical = partial(clinical_conditions, client, protocol, irregular)
         steps.append(("clinical", "Clinical conditions", clinical))
     for test, title, step in steps:

@@ -8,7 +8,8 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -18,11 +19,11 @@ import numpy as np
 
 from sonolock.client import Client, Session, Watcher
 from sonolock.core.errors import PreconditionError
-from sonolock.core.frame import Floats, Frame
+from sonolock.core.frame import Floats, Frame, Pixels, Vector
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import Calibration, Purpose, SessionSettings, Window
-from sonolock.phantom.liver import Phantom, PhantomSettings
-from sonolock.qa.commissioning.motions import SEEN_AXES, Motion
+from sonolock.phantom.liver import Phantom, PhantomSettings, as_on_screen
+from sonolock.qa.commissioning.motions import BREATH_MM, BREATH_S, SEEN_AXES, Motion, sine
 from sonolock.qa.commissioning.outcome import FrameCount
 from sonolock.qa.commissioning.record import Record
 from sonolock.qa.commissioning.settings import Protocol
@@ -31,8 +32,22 @@ from sonolock.qa.commissioning.settings import Protocol
 PROBE_TO_ROOM = np.array([[0.0, 0, -1, 0], [1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
 PATIENCE_S = 10.0
 ZERO_S = 0.4
+_STILL_NOTE = (
+    "The phantom does not breathe in this test, so the session has the setting still_phantom: the "
+    "gate does not wait for a breath, and the whole picture may shift. Never set it for a patient."
+)
 
-Tamper = Callable[[Frame], Frame | None]  # None: the frame is not sent
+
+class Tamper:
+    """Comes between the phantom and the server. This one changes nothing."""
+
+    def stand_in(self, due_s: float) -> Phantom | None:
+        """Return another phantom to draw the frame that is due then."""
+        return None
+
+    def corrupt(self, frame: Frame) -> Frame | None:
+        """Return what is sent in place of a frame, if anything."""
+        return frame
 
 
 class Received(NamedTuple):
@@ -76,23 +91,29 @@ class Rig:
         self, session: Session, feeder: Session, appearance: PhantomSettings, motion: Motion
     ):
         self.session, self.feeder = session, feeder
-        self.tamper: Tamper = lambda frame: frame
+        self.tamper = Tamper()
+        self.last_breath: deque[Pixels] = deque(maxlen=round(BREATH_S * appearance.fps))  # as sent
         self.received: list[Received] = []
         self.start_s = self._stopped_s = math.inf
-        self.in_air = Phantom(replace(appearance, lifts_s=((-math.inf, math.inf),)))
+        settings = session.info().settings
+        self._is_still = settings.still_phantom
+        self._pose = PROBE_TO_ROOM if settings.probe_may_move else None
         self._period_s, self._motion = 1 / appearance.fps, motion
         self._phantom = Phantom(appearance, self._in_image_mm)
         self._drawn: list[_Drawn] = []
         self._stop = threading.Event()
         self._threads: list[Future[None]] = []
 
-    def set_up(self) -> None:
-        """Choose the landmarks and zero on them, as an operator would."""
+    def variant(self, change: Callable[[PhantomSettings], PhantomSettings]) -> Phantom:
+        """Return a phantom that looks different and moves alike."""
+        return Phantom(change(self._phantom.settings), self._in_image_mm)
+
+    def set_up(self, watch_s: float = ZERO_S, others_px: Sequence[Vector] = ()) -> None:
+        """Choose the vessels and any other points, watch them, and zero, as an operator would."""
         shot = self._phantom.at(time.monotonic())
-        self.session.init_landmarks(
-            shot.frame, {f"L{n}": tuple(px) for n, px in enumerate(shot.truth_px.tolist(), 1)}
-        )
-        since_s = time.monotonic() + ZERO_S
+        points_px = [*map(tuple, shot.truth_px.tolist()), *others_px]
+        self.session.init_landmarks(shot.frame, {f"L{n}": px for n, px in enumerate(points_px, 1)})
+        since_s = time.monotonic() + watch_s
         if not self.wait_for(lambda result: (result.captured_at_s or 0) > since_s, since_s):
             raise PreconditionError(f"no frame was answered in {PATIENCE_S:g} s")
         for patience_left in reversed(range(5)):
@@ -154,6 +175,10 @@ class Rig:
 
     @property
     def notes(self) -> tuple[str, ...]:
+        return (*([_STILL_NOTE] if self._is_still else []), *self.load_notes)
+
+    @property
+    def load_notes(self) -> tuple[str, ...]:
         if not self._drawn:
             return ()
         frames = self.count_frames(self._drawn[0].due_s, math.inf)
@@ -185,11 +210,13 @@ class Rig:
         while not self._stop.is_set():
             # Frames that cannot be drawn in time are left out, as a scanner's would be.
             due_s += period_s * (1 + max(0, time.monotonic() - due_s) // period_s)
-            shot = self._phantom.at(due_s)
+            tamper = self.tamper
+            shot = (tamper.stand_in(due_s) or self._phantom).at(due_s)
             seen_mm = PROBE_TO_ROOM[1:3, :2] @ shot.frame.geometry.to_mm(shot.truth_px).mean(axis=0)
             time.sleep(max(0, due_s - time.monotonic()))
             self._drawn.append(_Drawn(due_s, seen_mm, time.monotonic() > due_s + period_s / 2))
-            if frame := self.tamper(replace(shot.frame, probe_to_room=PROBE_TO_ROOM)):
+            if frame := tamper.corrupt(replace(shot.frame, probe_to_room=self._pose)):
+                self.last_breath.append(frame.pixels)
                 self.feeder.submit(frame)
 
     def _listen(self, watcher: Watcher) -> None:
@@ -234,14 +261,44 @@ def open_rig(
     client: Client, settings: SessionSettings, appearance: PhantomSettings, motion: Motion
 ) -> Iterator[Rig]:
     """Yield a rig that streams, is zeroed and is disarmed."""
+    with _streaming_rig(client, settings, appearance, motion) as rig:
+        rig.set_up()
+        yield rig
+
+
+@contextmanager
+def open_patient(
+    client: Client,
+    protocol: Protocol,
+    latch_after_s: float,
+    breath_mm: float = BREATH_MM,
+    others_px: Sequence[Vector] = (),
+) -> Iterator[Rig]:
+    """Yield a rig that is set up as for a patient, whose liver breathes under a body wall.
+
+    The probe is clamped, and the window holds the whole breath, so that only a fault can hold.
+    """
+    clamped = Calibration(tuple(np.eye(4).flat), tuple(PROBE_TO_ROOM.flat))
+    settings = gating(protocol, 2 * BREATH_MM + 5)
+    settings = replace(settings, calibration=clamped, latch_after_s=latch_after_s)
+    motion = sine(breath_mm, BREATH_S, math.inf)
+    with _streaming_rig(client, settings, as_on_screen(scene(protocol)), motion) as rig:
+        rig.start_s = time.monotonic()
+        rig.set_up(1.5 * BREATH_S, others_px)
+        yield rig
+
+
+@contextmanager
+def _streaming_rig(
+    client: Client, settings: SessionSettings, appearance: PhantomSettings, motion: Motion
+) -> Iterator[Rig]:
     with ExitStack() as stack:
         name = f"commission-{secrets.token_hex(6)}"
         session = stack.enter_context(client.session(settings=settings, session_id=name))
         rig = Rig(session, stack.enter_context(client.attach(name)), appearance, motion)
         stack.enter_context(rig.streaming(stack.enter_context(session.watch(backlog=1000))))
         try:
-            rig.set_up()
             yield rig
         except PreconditionError as error:
             # Frames that this computer left out look like lost landmarks to the server.
-            raise PreconditionError(" ".join([f"{error}.", *rig.notes])) from None
+            raise PreconditionError(" ".join([f"{error}.", *rig.load_notes])) from None
