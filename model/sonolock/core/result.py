@@ -28,6 +28,7 @@ class HoldReason(Word):
     SILENCE = "silence"
     FROZEN_IMAGE = "frozen_image"
     LOOPED_IMAGE = "looped_image"
+    AVERAGED_IMAGE = "averaged_image"  # it is blended with earlier frames, and so lags
     SCENE_CHANGED = "scene_changed"  # the probe slipped, or the zoom or the patient is another
     TIME_WENT_BACK = "time_went_back"
     TIME_LEAPT_AHEAD = "time_leapt_ahead"

@@ -40,11 +40,17 @@ class ErrorBound:
         """Return the bound in mm. `miss` is the scene's latest disagreement, if it has a view."""
         change = math.log(max(1 - peak.core_score, 0) + 0.03)
         change += (self.signs.change - change) * math.exp(-gap_s / _CHANGE_AVERAGING_S)
-        unexplained_mm = 0.0
         if miss and miss.sigma_mm < _WILDEST_MISS_MM:
             rate = min(gap_s / _MISS_AVERAGING_S, 0.2)
             self._miss_mm2 += rate * (min(abs(miss.mm), _WILDEST_MISS_MM) ** 2 - self._miss_mm2)
-            # What the scene's own error cannot explain may be ours, and counts at once.
-            unexplained_mm = abs(miss.mm) - _SCENE_SIGMAS * miss.sigma_mm
         self.signs = Signs(1.0, change, math.log(self._miss_mm2 + 0.01) / 2)
-        return max(math.exp(min(sum(map(mul, self._weights, self.signs)), 5.0)), unexplained_mm)
+        fitted_mm = math.exp(min(sum(map(mul, self._weights, self.signs)), 5.0))
+        return max(fitted_mm, unexplained_mm(miss))
+
+
+def unexplained_mm(miss: Expectation | None) -> float:
+    """Return the part of a disagreement that the scene's own error cannot explain.
+
+    That part may be the tracker's, as when it sticks to calipers, and so it counts at once.
+    """
+    return abs(miss.mm) - _SCENE_SIGMAS * miss.sigma_mm if miss else 0.0

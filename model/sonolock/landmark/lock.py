@@ -32,6 +32,7 @@ class Finding(NamedTuple):
     peak: Peak | None
     state: State
     weighed: tuple[tuple[Candidate, ...], ...] = ()  # the peaks of each search
+    miss: Expectation | None = None  # the way from the peak to where the scene expected it
 
 
 class Lock:
@@ -39,6 +40,7 @@ class Lock:
 
     def __init__(self, policy: Policy, weights: Vector, history: History, key: Hashable) -> None:
         self.lookalike_score = 0.0  # the highest that anything else reached in the seed frame
+        self.centre_offset = 0j  # from the reported point to the one that the filters follow
         self._policy, self._weights, self._history, self._key = policy, weights, history, key
         self._asked_at_s, self._surveyed_at_s = history.seen_at_s, -math.inf
         self._turn = 0
@@ -60,6 +62,7 @@ class Lock:
                     return weighing.finding()
 
         scene = around.expect(self._key) if around else None
+        scene = scene and Expectation(scene.mm + self.centre_offset, scene.sigma_mm)
         guess = scene or history.beside_others(time_s)
         coarse += yield from searcher.at(
             [guess.mm] if guess else [] if coarse else self._next_tiles()
@@ -101,6 +104,7 @@ class _Weighing:
         self._lookalike_score, self._time_s = lookalike_score, time_s
         self.path = history.along_path(time_s)
         self._best: Peak | None = None
+        self._scene: Expectation | None = None
         self._probability = 0.0
         self._weighed: list[tuple[Candidate, ...]] = []
 
@@ -115,6 +119,7 @@ class _Weighing:
 
         In the first search the other landmarks are still being sought, and so have no say.
         """
+        self._scene = scene
         if scene:
             scene = Expectation(scene.mm, math.hypot(scene.sigma_mm, _PEAK_MM))
         others = self._history.beside_others(self._time_s) if asks_others else None
@@ -142,4 +147,6 @@ class _Weighing:
             state = State.TRACKING
         elif self._probability >= policy.guess_probability:
             state = State.UNCERTAIN
-        return Finding(self._best, state, tuple(self._weighed))
+        best, scene = self._best, self._scene
+        miss = Expectation(scene.mm - best.position, scene.sigma_mm) if best and scene else None
+        return Finding(best, state, tuple(self._weighed), miss)

@@ -105,6 +105,7 @@ class Policy:
     # Raising this makes `tracking` wrong less often, and rarer.
     tracking_probability: float = 0.75
     guess_probability: float = 0.2  # below this, a best guess is worse than no position
+    most_slide_mm: float = 2.0  # a lock that the scene puts further off than this is `uncertain`
     scale_penalty: float = 0.9925
 
 

@@ -5,7 +5,7 @@ import math
 from sonolock.core.frame import Frame
 from sonolock.core.observation import Evidence, Observation, State
 from sonolock.core.tracker import Request
-from sonolock.landmark.bound import ErrorBound
+from sonolock.landmark.bound import ErrorBound, unexplained_mm
 from sonolock.landmark.engine import Engine, PatchRequest, Rates
 from sonolock.landmark.history import History
 from sonolock.landmark.lock import Finding, Lock
@@ -29,7 +29,6 @@ class Track:
         self.slot, self._engine, self._policy = slot, engine, engine.preset.policy
         self.history = History(chosen, frame.captured_at_s)
         self.lock = Lock(self._policy, engine.weights.identity, self.history, self)
-        self._centre_offset = 0j  # from the chosen point to the one that the filters follow
         self._tissue_offset = 0j  # from where the tissue round the landmark says that it is
         self._symmetry, self._scale, self._learned_at_s = 0.0, 1.0, frame.captured_at_s
         self._apce_sum, self._frames = 0.0, 0
@@ -46,24 +45,27 @@ class Track:
 
     def update(self, request: Request, budget: Budget) -> Search[Observation]:
         """Find the landmark in the next frame."""
-        policy, frame, around = self._policy, request.frame, request.surroundings
+        policy, frame = self._policy, request.frame
         searcher, time_s = Searcher(self.slot, frame), frame.captured_at_s
         search = (
             self.lock.find(searcher, request, budget)
             if policy.redetect
             else self._best_scale(frame)
         )
-        peak, state, weighed = yield from search
+        peak, state, weighed, miss = yield from search
         if peak is None:
             return Observation(evidence=Evidence(weighed))
         if not policy.sub_pixel:
             peak = peak._replace(position=peak.cell)
         if peak.sharpness < _FLATTEST or not searcher.shows(peak.position):
             state = State.LOST
-        position_px = to_pixels(frame, self._steadied(peak, time_s, state) - self._centre_offset)
+        elif state is State.TRACKING and unexplained_mm(miss) > policy.most_slide_mm:
+            state = State.UNCERTAIN
+        position_px = to_pixels(
+            frame, self._steadied(peak, time_s, state) - self.lock.centre_offset
+        )
         bound_mm = None
         if state is State.TRACKING:
-            miss = around.last_miss(self) if around else None
             bound_mm = self._bound.update(peak, miss, self.history.unseen_s(time_s))
         if state is State.TRACKING or not policy.redetect:
             self.history.add(peak.position, time_s)
@@ -77,7 +79,7 @@ class Track:
 
     def lies_at(self, frame: Frame, point: Point, within_mm: float) -> bool:
         """Whether this landmark is at a point of a frame, which may be some seconds old."""
-        centre = point + self._centre_offset
+        centre = point + self.lock.centre_offset
         if (
             abs(self.history.nearest_place(centre).mm - centre)
             > self._engine.preset.architecture.reach_mm
@@ -106,8 +108,8 @@ class Track:
         if distance_mm < _MOST_OFF_CENTRE_MM:
             # If speckle alone could explain the offset, the user meant the centre.
             kept = 1 - (_SPECKLE_MM / max(distance_mm, _SPECKLE_MM)) ** 2
-            self._centre_offset, self._symmetry = kept * (peak.core - chosen), 1.0
-            self.history.position = chosen + self._centre_offset
+            self.lock.centre_offset, self._symmetry = kept * (peak.core - chosen), 1.0
+            self.history.position = chosen + self.lock.centre_offset
 
     def _best_scale(self, frame: Frame) -> Search[Finding]:
         """The paper's search: a few scales at the last position, and the highest peak wins."""

@@ -17,6 +17,7 @@ BREATHING = frozenset({HoldReason.OUT_OF_WINDOW, HoldReason.PREDICTED_OUT_OF_WIN
 ADVICE = {
     HoldReason.FROZEN_IMAGE: "the picture is frozen: return the scanner to live imaging",
     HoldReason.LOOPED_IMAGE: "the scanner is replaying a cine loop: return it to live imaging",
+    HoldReason.AVERAGED_IMAGE: "the picture lags: turn the scanner's frame averaging down again",
     HoldReason.SCENE_CHANGED: (
         "the probe has moved or lost contact, or the zoom or the patient has changed: "
         "put that right, or set up and zero again"
@@ -52,7 +53,7 @@ class Findings:
 
     refusal: HoldReason | None = None  # why the frame was not tracked
     pose_fault: HoldReason | None = None
-    repeat: HoldReason | None = None  # if the picture is frozen or looped
+    repeat: HoldReason | None = None  # if the picture is frozen, looped or averaged
     is_scene_changed: bool = False
     quorum: int = 0  # how many landmarks must count; 0 if no frame was tracked
     landmarks: int = 0

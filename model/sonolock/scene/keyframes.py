@@ -109,6 +109,7 @@ class Keyframes:
         # Until we know what moves, a match after a long gap may be that of the still parts alone.
         is_recent = abs(time_s - self._learned_at_s) < _RECENT_S
         is_linked = matched > _LINKED and (self.has_breathed or is_recent or matched > 2 * _LINKED)
+        is_linked |= is_recent and correlation > _CLOSE - 0.15  # a faint picture matches less
         step_mm = fit.breath_mm if trusts_wall else fit.breath_mm + fit.probe_mm
         likeness = flow.likeness[self.model.is_wall] if trusts_wall else flow.likeness
         return Comparison(

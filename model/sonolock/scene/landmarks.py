@@ -12,12 +12,13 @@ from sonolock.core.observation import SeedWarning
 _STEP_MM = 0.4  # a sample counts once the breath has moved on this far, so a breath-hold adds none
 _MEMORY = 50  # samples, which is about five breaths
 _LEAST_SAMPLES = 5
-_LEAST_SPREAD_MM = 0.9  # the breath's standard deviation: a range of about 3 mm
-# The liver moves less near the wall and more near the diaphragm. A point on an edge slides.
-_GAINS = (0.45, 2.0)
+# The breath's standard deviation before a landmark can pass, and before it can fail.
+_PASSING_SPREAD_MM, _FAILING_SPREAD_MM = 0.6, 1.0
+# The liver moves less near the wall, and clutter makes the picture understate the breath.
+_GAINS = (0.45, 3.5)
 _MOST_ANGLE = math.radians(50)
-_LEAST_CORRELATION = 0.8
-_LENIENCY = 0.8  # of those limits once they have been met, so that the verdict does not flicker
+_PASSING_CORRELATION, _FAILING_CORRELATION = 0.8, 0.4
+_LENIENCY = 0.8  # of the least gain, for a landmark that has passed
 
 _INK_TRAVEL_MM = 3.5
 _INK_REACH_MM = 5.0
@@ -32,14 +33,10 @@ class BreathCheck:
 
     def __init__(self) -> None:
         self.follows: bool | None = None  # None until the breath has moved it far enough to tell
-        self.gain = 0j
+        self.gain, self.is_still = 0j, False
         self._count = self._chain = 0
         self._last_mm = self._breath_mm = self._place_mm = self._covariance = 0j
         self._breath_mm2 = self._place_mm2 = 0.0
-
-    @property
-    def is_still(self) -> bool:
-        return abs(self.gain) < _GAINS[0]
 
     def add(self, breath_mm: complex, chain: int, place_mm: complex) -> None:
         """Take a sample. Breaths of different chains of keyframes share no zero."""
@@ -55,16 +52,20 @@ class BreathCheck:
         self._breath_mm2 = (1 - rate) * (self._breath_mm2 + rate * abs(breath) ** 2)
         self._place_mm2 = (1 - rate) * (self._place_mm2 + rate * abs(place) ** 2)
         self._covariance = (1 - rate) * (self._covariance + rate * breath.conjugate() * place)
-        if self._count < _LEAST_SAMPLES or self._breath_mm2 < _LEAST_SPREAD_MM**2:
+        if self._count < _LEAST_SAMPLES or self._breath_mm2 < _PASSING_SPREAD_MM**2:
             return
         self.gain = self._covariance / self._breath_mm2
         correlation = abs(self._covariance) / math.sqrt(self._breath_mm2 * self._place_mm2 + 1e-9)
-        share = _LENIENCY if self.follows else 1.0
-        self.follows = (
-            share * _GAINS[0] < abs(self.gain) < _GAINS[1] / share
-            and share * abs(cmath.phase(self.gain)) < _MOST_ANGLE
-            and correlation > share * _LEAST_CORRELATION
-        )
+        is_aligned = abs(cmath.phase(self.gain)) < _MOST_ANGLE
+        is_as_large = _GAINS[0] < abs(self.gain) < _GAINS[1]
+        self.is_still = self._place_mm2 < (_GAINS[0] * _LENIENCY) ** 2 * self._breath_mm2
+        if is_aligned and is_as_large and correlation > _PASSING_CORRELATION:
+            self.follows = True
+        elif self._breath_mm2 > _FAILING_SPREAD_MM**2:
+            # Between passing and failing, the verdict stays as it was, and so does not flicker.
+            is_weak = self._place_mm2 < _GAINS[0] ** 2 * self._breath_mm2 and not self.follows
+            if self.is_still or is_weak or correlation < _FAILING_CORRELATION:
+                self.follows = False
 
 
 class InkCheck:

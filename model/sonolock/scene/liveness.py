@@ -1,9 +1,9 @@
-"""Whether the picture is live, or one that has been shown before.
+"""Whether the picture shows the present, or is frozen, looped or averaged over many frames.
 
 No two live frames are alike, even in a breath-hold, because a scanner's own noise has the grain of
-its speckle. A frame grabber's noise is independent in each pixel, and so it averages away in a
-block of pixels. We compare block means with earlier frames, and allow for the noise that the
-single pixels show.
+its speckle. We compare the means of small blocks with those of earlier frames. A change is too
+small to be live if a frame grabber's noise could explain it, or if it is far smaller than any that
+this scanner showed during set-up.
 """
 
 import math
@@ -13,15 +13,22 @@ import numpy as np
 
 from sonolock.core.frame import Pixels
 from sonolock.core.result import HoldReason
-from sonolock.scene.screen import Fan, Picture
+from sonolock.scene.screen import Fan
 
 _BLOCKS = 256  # spread over the fan
-_REMEMBERED_FRAMES = 1024  # 50 s at 20 Hz, which is longer than a scanner's cine memory
+_REMEMBERED_FRAMES = 1024  # 50 s at 20 Hz
 # A cursor or a clock changes fewer than this share of the blocks, and live tissue changes more.
 _CHANGING_SHARE = 0.1
-_NOISIEST_GREY = 10.0  # a grabber with a standard deviation of 4; more than that is speckle
-_LEAP = 1.5  # times the largest recent change between frames
 _ROUNDING_GREY = 0.6  # what rounding and video compression can change in a block's mean
+_NOISIEST_GREY = 10.0  # a grabber with a standard deviation of 4; more than that is speckle
+_LEAP = 1.5  # times the largest recent step between frames
+# Shares of the smallest step that was seen during set-up.
+_REPEAT_SHARE, _AVERAGED_SHARE = 0.55, 0.4
+_SET_UP_S = 4.0  # a breath, and so a moment of rest
+_QUIET_S = 0.3  # this long without a full step is no chance, nor a repeated frame of video
+_AVERAGED_FOR_S = 5.0  # Averaging shows only at rest, so the finding must outlast a breath.
+_QUARTERS = np.full(4, 0.25, np.float32)
+_CHEQUER = np.array([0.5, -0.5, -0.5, 0.5], np.float32)
 
 
 class Liveness:
@@ -34,65 +41,87 @@ class Liveness:
         y, x = places[np.linspace(0, len(places) - 1, _BLOCKS).astype(int)].T
         square = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])[..., None]
         self._cells = (y + square[0]) * columns + x + square[1]
-        self._pixels = tuple(
+        down, across = (
             box.start + ((cell + 0.5) * cell_px).astype(int) + step
             for cell, cell_px, box, step in zip(
                 (y, x), fan.cell_px[::-1], fan.box, square, strict=True
             )
         )
+        self._pixels = down * fan.width_px + across
         self._block_px = 2 * math.sqrt(math.prod(fan.cell_px))
         self._blocks = np.zeros((_REMEMBERED_FRAMES, _BLOCKS), np.float32)
-        self._grains = np.zeros((_REMEMBERED_FRAMES, _BLOCKS), np.int16)
-        self._squares = np.zeros(_REMEMBERED_FRAMES, np.float32)
+        self._corners = np.zeros((_REMEMBERED_FRAMES, 4, _BLOCKS), np.uint8)
+        self._squares = np.zeros(_REMEMBERED_FRAMES)
         self._times_s = np.full(_REMEMBERED_FRAMES, np.inf)
         self._count = self._eligible = 0  # frames seen, and those of them that are old enough
-        self._mean: Picture | None = None
+        self._first_s = self._lively_at_s = 0.0
+        self._averaged_until_s = self._repeated_at_s = -math.inf
         self._is_looping = False
-        self._usual_step = math.inf
-        self.has_leapt = (
-            False  # whether the last frame differed far more than usual from the one before
-        )
+        self._step = self._quiet_step = self._usual_step = self._least_step = math.inf
+        self._set_up_level = 1.0
+        self.has_leapt = False  # whether the last step was far larger than those before
 
     def add(self, pixels: Pixels, picture: Pixels, time_s: float) -> None:
-        blocks = picture.take(self._cells).sum(0, np.float32) / 4
-        if self._mean is None:
-            self._mean = blocks.copy()
-        blocks -= self._mean  # small values keep the squared distances below exact enough
-        corners = pixels[self._pixels].astype(np.int16)
-        corners = corners[..., 1] if corners.ndim == 3 else corners
         row = self._count % _REMEMBERED_FRAMES
-        self._blocks[row], self._squares[row] = blocks, blocks @ blocks
-        self._grains[row] = corners[0] - corners[1] - corners[2] + corners[3]
-        self._times_s[row] = time_s
+        blocks = np.matmul(_QUARTERS, picture.take(self._cells), out=self._blocks[row])
+        self._corners[row] = pixels.take(self._pixels if pixels.ndim == 2 else 3 * self._pixels + 1)
+        self._squares[row], self._times_s[row] = cv2.norm(blocks, cv2.NORM_L2SQR), time_s
         self._count += 1
-        step = cv2.norm(blocks, self._blocks[row - 1], cv2.NORM_L1)
-        self.has_leapt = step > _LEAP * self._usual_step
-        self._usual_step = max(step, 0.95 * self._usual_step) if self._count > 2 else step
+        if self._count == 1:
+            self._first_s = self._lively_at_s = time_s
+            return
+        self._step = cv2.norm(blocks, self._blocks[row - 1], cv2.NORM_L1) / _BLOCKS
+        self.has_leapt = self._step > _LEAP * self._usual_step
+        self._usual_step = max(self._step, 0.95 * self._usual_step if self._count > 2 else 0)
 
-    def judge(self, after_s: float, is_thorough: bool) -> HoldReason | None:
+    def judge(self, after_s: float, is_thorough: bool, is_set_up: bool) -> HoldReason | None:
         """Compare the last frame with the one `after_s` before and, if thorough, with all."""
         row = (self._count - 1) % _REMEMBERED_FRAMES
-        blocks, time_s = self._blocks[row], self._times_s[row]
+        time_s, level = float(self._times_s[row]), math.sqrt(self._squares[row])
+        is_learning = is_set_up or time_s < self._first_s + _SET_UP_S
+        # A lower gain makes every step smaller.
+        least = 0.0 if is_learning else self._least_step * min(level / self._set_up_level, 1)
+        repeat = self._find_repeat(row, time_s - after_s, is_thorough, _REPEAT_SHARE * least)
+        # A mean of the last few steps, since video compression can all but skip one.
+        self._quiet_step = min(self._quiet_step, self._usual_step)
+        self._quiet_step += (self._step - self._quiet_step) / 3
+        if is_learning and self._quiet_step < self._least_step and time_s > self._repeated_at_s + 1:
+            self._least_step, self._set_up_level = self._quiet_step, level
+        if not self._step < _AVERAGED_SHARE * least or least == math.inf:
+            self._lively_at_s = time_s
+        if repeat:
+            self._repeated_at_s, self._lively_at_s = time_s, time_s - _QUIET_S / 2
+        elif time_s - self._lively_at_s > _QUIET_S:
+            self._averaged_until_s = time_s + _AVERAGED_FOR_S
+        return repeat or (HoldReason.AVERAGED_IMAGE if time_s < self._averaged_until_s else None)
+
+    def _find_repeat(
+        self, row: int, before_s: float, is_thorough: bool, least: float
+    ) -> HoldReason | None:
         self._eligible = max(self._eligible, self._count - _REMEMBERED_FRAMES + 1)
-        while self._times_s[self._eligible % _REMEMBERED_FRAMES] < time_s - after_s:
+        while self._times_s[self._eligible % _REMEMBERED_FRAMES] < before_s:
             self._eligible += 1
-        before = (self._eligible - 1) % _REMEMBERED_FRAMES
-        if not self._times_s[before] < time_s - after_s:
+        earlier = (self._eligible - 1) % _REMEMBERED_FRAMES
+        if not self._times_s[earlier] < before_s:
             return None
-        if self._repeats(row, before):
+        if self._repeats(row, earlier, least):
             return HoldReason.FROZEN_IMAGE
         if is_thorough:
             kept = slice(self._count)
-            distances = self._squares[kept] - 2 * (self._blocks[kept] @ blocks)
-            distances[self._times_s[kept] >= time_s - after_s] = np.inf
-            self._is_looping = self._repeats(row, int(distances.argmin()))
+            distances = self._squares[kept] - 2.0 * (self._blocks[kept] @ self._blocks[row])
+            distances[self._times_s[kept] >= before_s] = np.inf
+            self._is_looping = self._repeats(row, int(distances.argmin()), least)
         return HoldReason.LOOPED_IMAGE if self._is_looping else None
 
-    def _repeats(self, row: int, earlier: int) -> bool:
+    def _repeats(self, row: int, earlier: int, least: float) -> bool:
+        changes = cv2.absdiff(self._blocks[row], self._blocks[earlier]).ravel()
+        if cv2.norm(changes, cv2.NORM_L1) / _BLOCKS < least < math.inf:
+            return True
         rank = int((1 - _CHANGING_SHARE) * _BLOCKS)
-        change, grain = (
-            float(np.partition(np.abs(values[row] - values[earlier]), rank)[rank])
-            for values in (self._blocks, self._grains)
-        )
-        # A sum of four pixels has twice the noise of one, and a block's mean has 1 / side of it.
-        return change < math.hypot(_ROUNDING_GREY, min(grain / 2, _NOISIEST_GREY) / self._block_px)
+        change = float(np.partition(changes, rank)[rank])
+        if change > math.hypot(_ROUNDING_GREY, _NOISIEST_GREY / self._block_px):
+            return False
+        # A grabber's noise is independent in each pixel, so a chequer of four pixels measures it.
+        grains = np.abs(_CHEQUER @ self._corners[row] - _CHEQUER @ self._corners[earlier])
+        noise = float(np.partition(grains, rank)[rank])
+        return change < math.hypot(_ROUNDING_GREY, noise / self._block_px)

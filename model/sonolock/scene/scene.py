@@ -47,7 +47,7 @@ class Scene:
 
     def __init__(self, settings: SessionSettings) -> None:
         self.settings = settings
-        self.repeat: HoldReason | None = None  # if the picture is frozen or looped
+        self.repeat: HoldReason | None = None  # if the picture is frozen, looped or averaged
         self.checks: dict[Hashable, LandmarkCheck] = {}
         self._learned: _Learned | None = None
         self._has_standard = False
@@ -118,7 +118,9 @@ class Scene:
         else:
             learned.liveness.add(frame.pixels, self._shrunk(frame, learned), time_s)
             is_due = self._is_due(frame, learned) or learned.liveness.has_leapt
-            self.repeat = learned.liveness.judge(self.settings.frozen_after_s, is_due)
+            self.repeat = learned.liveness.judge(
+                self.settings.frozen_after_s, is_due, not self._has_standard
+            )
             if is_due and (seen := self._compare()):
                 self._analysed_at_s = time_s
                 self._digest(learned, frame, seen, tracked_px)

@@ -26,6 +26,7 @@ class Fan:
     """The ultrasound on a screen. Places in it are x + iy, in cells of its pictures."""
 
     box: tuple[slice, slice]  # of the frame's pixels
+    width_px: int  # of the whole frame
     cell_px: Vector  # a cell's width and height in pixels
     cell_mm: float
     mask: Picture  # 1 on ultrasound, and 0 elsewhere
@@ -66,7 +67,7 @@ class Fan:
         cell_px = (across.stop - across.start) / columns, (down.stop - down.start) / rows
         kept = cv2.erode(mask, ones)[top : top + rows, left : left + columns].astype(np.float32)
         weights = (_mean_weights(kept, size) for size in (_DETAIL_CELLS, _CONTRAST_CELLS))
-        return cls((down, across), cell_px, cell_mm, kept, *weights)
+        return cls((down, across), pixels.shape[1], cell_px, cell_mm, kept, *weights)
 
     def picture(self, pixels: Pixels) -> Pixels:
         """Return a frame's grey levels, one for each cell."""

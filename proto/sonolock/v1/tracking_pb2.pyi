@@ -117,6 +117,8 @@ class _HoldReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_HoldReason
     """The landmarks have not yet been seen to move with the tissue."""
     HOLD_REASON_UNFIT_LANDMARK: _HoldReason.ValueType  # 29
     """The quorum needs a landmark that cannot count. See Landmark.warnings."""
+    HOLD_REASON_AVERAGED_IMAGE: _HoldReason.ValueType  # 30
+    """The scanner has begun to blend each frame with earlier ones, so the picture lags."""
 
 class HoldReason(_HoldReason, metaclass=_HoldReasonEnumTypeWrapper):
     """Why the beam must be held. A reason that a client does not know is still a reason."""
@@ -160,6 +162,8 @@ HOLD_REASON_AWAITING_MOTION: HoldReason.ValueType  # 28
 """The landmarks have not yet been seen to move with the tissue."""
 HOLD_REASON_UNFIT_LANDMARK: HoldReason.ValueType  # 29
 """The quorum needs a landmark that cannot count. See Landmark.warnings."""
+HOLD_REASON_AVERAGED_IMAGE: HoldReason.ValueType  # 30
+"""The scanner has begun to blend each frame with earlier ones, so the picture lags."""
 Global___HoldReason: _TypeAlias = HoldReason  # noqa: Y015
 
 class _SeedWarning:

@@ -13,6 +13,7 @@ export const REASONS = {
   silence: "No frames are arriving",
   frozen_image: "The image is frozen",
   looped_image: "The scanner is replaying a loop",
+  averaged_image: "Frame averaging makes the picture lag",
   scene_changed: "The probe, the zoom or the patient has changed",
   awaiting_motion: "Waiting to see the landmarks breathe",
   unfit_landmark: "A landmark is not on tissue that breathes",
