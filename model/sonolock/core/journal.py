@@ -1,9 +1,12 @@
 """The record, without pixels, of what a session decided and who changed it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from sonolock.core.result import HoldReason
 from sonolock.core.words import Word
+
+Figures = Mapping[str, float | str]
 
 
 class EntryKind(Word):
@@ -14,6 +17,7 @@ class EntryKind(Word):
     EDIT = "edit"  # of landmarks, reference or settings; also opening and arming
     LATCH = "latch"  # the session disarmed itself
     JUMP = "jump"  # an edit would have moved the target
+    BREATH_HOLD = "breath_hold"  # one has ended
 
 
 @dataclass(frozen=True)
@@ -30,3 +34,4 @@ class JournalEntry:
     reasons: tuple[HoldReason, ...]
     detail: str = ""
     author: str = ""
+    figures: Figures = field(default_factory=dict)  # what `detail` says, for programs

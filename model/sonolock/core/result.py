@@ -42,6 +42,7 @@ class HoldReason(Word):
     # Breathing.
     OUT_OF_WINDOW = "out_of_window"
     PREDICTED_OUT_OF_WINDOW = "predicted_out_of_window"
+    NO_BREATH_HOLD = "no_breath_hold"  # the session needs one, and the target is not steady
     DWELL = "dwell"
     # The receiver's own findings.
     EXPIRED = "expired"
@@ -76,6 +77,16 @@ class Displacement:
 
 
 @dataclass(frozen=True, slots=True)
+class BreathHold:
+    """A time through which the target has been steady, whether or not inside the window."""
+
+    length_s: float
+    level_mm: Vector  # the mean displacement, along the window's axes
+    stability_mm: float  # the root mean square distance from that level
+    drift_mm: float  # from end to end of a straight line through the positions
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     """A session's answer to a frame, or its word that something happened between frames."""
 
@@ -97,6 +108,7 @@ class Result:
     dropped: int = 0  # frames since the session was opened
     velocity_mm_s: Vector | None = None  # of the target, along the window's axes
     breath_phase: float | None = None  # from 0 to 1, with 0 at end-inhale
+    breath_hold: BreathHold | None = None  # the one under way, if the session needs them
 
     def __getitem__(self, name: str) -> Landmark:
         return self.landmarks[name]

@@ -89,6 +89,9 @@ class SessionSettings:
     frozen_after_s: float = 0.25
     latch_after_s: float = 3.0  # a fault that lasts longer disarms the session
     still_phantom: bool = False  # gate without a breath; never for a patient
+    breath_hold: bool = False  # the beam needs a steady target as well as one in the window
+    steady_s: float = 4.0  # how long a breath-hold must have lasted; longer than a rest at exhale
+    steady_mm: float = 1.0  # how far the target may stray from where its breath-hold began
 
     def __post_init__(self) -> None:
         if self.purpose not in tuple(Purpose):
@@ -106,6 +109,8 @@ class SessionSettings:
             out_of_tolerance_s=(0, 10),
             frozen_after_s=(0.001, 10),
             latch_after_s=(0.001, 60),
+            steady_s=(0.5, 20),
+            steady_mm=(0.1, 10),
         )
         gates = self.purpose is Purpose.LIVE and self.window
         if gates and self.max_age_s <= self.scanner_delay_s + self.frame_period_s:
@@ -138,6 +143,9 @@ class Settings(TypedDict, total=False):
     frozen_after_s: float
     latch_after_s: float
     still_phantom: bool
+    breath_hold: bool
+    steady_s: float
+    steady_mm: float
 
 
 def changed(settings: SessionSettings, changes: Settings) -> SessionSettings:

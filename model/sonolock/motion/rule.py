@@ -8,11 +8,15 @@ import math
 from dataclasses import dataclass
 
 from sonolock.core.frame import Vector
-from sonolock.core.result import Displacement, HoldReason
+from sonolock.core.result import BreathHold, Displacement, HoldReason
 from sonolock.core.settings import Purpose, SessionSettings, Window
 
-# These say where the target is. Every other reason says that we cannot be sure where it is.
-BREATHING = frozenset({HoldReason.OUT_OF_WINDOW, HoldReason.PREDICTED_OUT_OF_WINDOW})
+# These say what the target is doing. Every other reason says that we cannot be sure of that.
+BREATHING = frozenset(
+    {HoldReason.OUT_OF_WINDOW, HoldReason.PREDICTED_OUT_OF_WINDOW, HoldReason.NO_BREATH_HOLD}
+)
+# With no reasons but these, a frame still shows where the target was when it was captured.
+TRUSTED = BREATHING | {HoldReason.OFFLINE, HoldReason.NO_WINDOW, HoldReason.STALE_FRAME}
 # What the operator should do about each finding that needs more than its name.
 ADVICE = {
     HoldReason.FROZEN_IMAGE: "the picture is frozen: return the scanner to live imaging",
@@ -64,6 +68,8 @@ class Findings:
     target: Displacement | None = None
     predicted_target: Displacement | None = None
     room_normal: Vector | None = None  # of a 2D image
+    captured_at_s: float | None = None  # on the session's timeline; None if it was not tracked
+    breath_hold: BreathHold | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +114,7 @@ def reasons_to_hold(
         # The target is not where it should be.
         HoldReason.OUT_OF_WINDOW: _is_outside(target, window),
         HoldReason.PREDICTED_OUT_OF_WINDOW: _is_outside(predicted, window),
+        HoldReason.NO_BREATH_HOLD: settings.breath_hold and findings.breath_hold is None,
     }
     reasons = {reason for reason, is_active in active.items() if is_active}
     reasons.update(filter(None, (findings.refusal, findings.repeat, findings.pose_fault)))

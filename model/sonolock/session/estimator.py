@@ -152,6 +152,7 @@ class TargetEstimator:
             landmarks=len(names),
             unconfirmed=len(scene.unconfirmed),
             unfit=len(scene.warnings),
+            captured_at_s=measured.frame.captured_at_s,
         )
         estimate = Estimate(dict.fromkeys(names, LOST), findings)
         pose = None if is_calibration_void else self._pose(measured, findings)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
-from sonolock.core.journal import EntryKind, JournalEntry
+from sonolock.core.journal import EntryKind, Figures, JournalEntry
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import SILENT_PERIODS, Purpose, SessionSettings
 from sonolock.motion.gate import Gate
-from sonolock.motion.rule import ADVICE, Findings, Freshness, SetUp, reasons_to_hold
+from sonolock.motion.rule import ADVICE, TRUSTED, Findings, Freshness, SetUp, reasons_to_hold
+from sonolock.session.breath_holds import BreathHolds
 from sonolock.session.estimator import Estimate
 
 Journal = Callable[[JournalEntry], None]
@@ -29,6 +31,7 @@ class GateSupervisor:
         self.set_up = SetUp()
         self._live = settings.purpose is Purpose.LIVE
         self._findings = Findings()
+        self._breath_holds = BreathHolds(settings)
         self._freshness = Freshness(is_silent=self._live)
         self._silent_at_s = self._stale_at_s = math.inf  # unless a frame comes first
         self._journal, self._utc_offset_s = journal, utc_offset_s
@@ -74,17 +77,23 @@ class GateSupervisor:
             self._freshness = Freshness(is_stale=is_stale)
             self._silent_at_s = now_s + SILENT_PERIODS * settings.frame_period_s
             self._stale_at_s = math.inf if is_stale else now_s + settings.max_age_s - age_s
+        if self.settings.breath_hold:
+            self._breath_holds.follow(findings, self._reasons() <= TRUSTED)
         self._decide(now_s, detail)
+        self._note_breath_hold(now_s)
 
     def latch(
         self, why: str, now_s: float, kind: EntryKind = EntryKind.LATCH, by: str = ""
     ) -> None:
         """Disarm, and void any Arm that was prepared before."""
         self.revision += 1
+        self._breath_holds.restart(self.settings)
+        self._findings = replace(self._findings, breath_hold=None)
         self.gate.set_armed(False, now_s)
         self.gate.decide(self._reasons(), now_s, self.settings)
         self.note(kind, why, now_s, by)
         self._note_gate(now_s)
+        self._note_breath_hold(now_s)
 
     def arm(self, now_s: float, author: str) -> None:
         if not self.gate.armed:
@@ -140,14 +149,24 @@ class GateSupervisor:
             dropped=self._dropped,
             velocity_mm_s=estimate.breath.velocity_mm_s,
             breath_phase=estimate.breath.phase,
+            breath_hold=estimate.findings.breath_hold,
         )
 
-    def note(self, kind: EntryKind, detail: str, now_s: float, author: str = "") -> None:
+    def note(
+        self,
+        kind: EntryKind,
+        detail: str,
+        now_s: float,
+        author: str = "",
+        figures: Figures | None = None,
+    ) -> None:
         if self._journal:
             times_s = now_s, now_s + self._utc_offset_s
             numbers = self.epoch, self._sequence, self.revision
             decision = self.gate.beam_on, self.gate.reasons
-            self._journal(JournalEntry(kind, *times_s, *numbers, *decision, detail, author))
+            self._journal(
+                JournalEntry(kind, *times_s, *numbers, *decision, detail, author, figures or {})
+            )
 
     def _advice(self) -> str:
         reasons = self.gate.reasons
@@ -163,6 +182,10 @@ class GateSupervisor:
     def _decide(self, now_s: float, detail: str = "") -> None:
         self.gate.decide(self._reasons(), now_s, self.settings)
         self._note_gate(now_s, detail)
+
+    def _note_breath_hold(self, now_s: float) -> None:
+        if account := self._breath_holds.settle(self.gate.beam_on_s):
+            self.note(EntryKind.BREATH_HOLD, account.words, now_s, figures=account.figures)
 
     def _note_gate(self, now_s: float, detail: str = "") -> None:
         if self.gate.reasons != self._noted:

@@ -119,6 +119,8 @@ class _HoldReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_HoldReason
     """The quorum needs a landmark that cannot count. See Landmark.warnings."""
     HOLD_REASON_AVERAGED_IMAGE: _HoldReason.ValueType  # 30
     """The scanner has begun to blend each frame with earlier ones, so the picture lags."""
+    HOLD_REASON_NO_BREATH_HOLD: _HoldReason.ValueType  # 40
+    """The session needs a breath-hold, and the target is not steady."""
 
 class HoldReason(_HoldReason, metaclass=_HoldReasonEnumTypeWrapper):
     """Why the beam must be held. A reason that a client does not know is still a reason."""
@@ -164,6 +166,8 @@ HOLD_REASON_UNFIT_LANDMARK: HoldReason.ValueType  # 29
 """The quorum needs a landmark that cannot count. See Landmark.warnings."""
 HOLD_REASON_AVERAGED_IMAGE: HoldReason.ValueType  # 30
 """The scanner has begun to blend each frame with earlier ones, so the picture lags."""
+HOLD_REASON_NO_BREATH_HOLD: HoldReason.ValueType  # 40
+"""The session needs a breath-hold, and the target is not steady."""
 Global___HoldReason: _TypeAlias = HoldReason  # noqa: Y015
 
 class _SeedWarning:
@@ -386,6 +390,9 @@ class SessionSettings(_message.Message):
     FROZEN_AFTER_S_FIELD_NUMBER: _builtins.int
     LATCH_AFTER_S_FIELD_NUMBER: _builtins.int
     STILL_PHANTOM_FIELD_NUMBER: _builtins.int
+    BREATH_HOLD_FIELD_NUMBER: _builtins.int
+    STEADY_S_FIELD_NUMBER: _builtins.int
+    STEADY_MM_FIELD_NUMBER: _builtins.int
     purpose: Global___Purpose.ValueType
     """Cannot be changed later."""
     frame_period_s: _builtins.float
@@ -410,6 +417,14 @@ class SessionSettings(_message.Message):
     """A fault that lasts longer disarms the session."""
     still_phantom: _builtins.bool
     """Gate without having seen the landmarks breathe. Never for a patient."""
+    breath_hold: _builtins.bool
+    """The beam needs a steady target as well as one in the window. A server that predates this field
+    ignores it, so check that SessionInfo.settings has it.
+    """
+    steady_s: _builtins.float
+    """How long a breath-hold must have lasted. It must be longer than the patient's rest at exhale."""
+    steady_mm: _builtins.float
+    """How far the target may stray from where its breath-hold began."""
     @_builtins.property
     def calibration(self) -> Global___Calibration: ...
     @_builtins.property
@@ -431,13 +446,18 @@ class SessionSettings(_message.Message):
         frozen_after_s: _builtins.float | None = ...,
         latch_after_s: _builtins.float | None = ...,
         still_phantom: _builtins.bool | None = ...,
+        breath_hold: _builtins.bool | None = ...,
+        steady_s: _builtins.float | None = ...,
+        steady_mm: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement_mm", b"_agreement_mm", "_dwell_s", b"_dwell_s", "_frame_period_s", b"_frame_period_s", "_frozen_after_s", b"_frozen_after_s", "_horizon_s", b"_horizon_s", "_latch_after_s", b"_latch_after_s", "_max_age_s", b"_max_age_s", "_out_of_tolerance_s", b"_out_of_tolerance_s", "_quorum", b"_quorum", "_scanner_delay_s", b"_scanner_delay_s", "_still_phantom", b"_still_phantom", "agreement_mm", b"agreement_mm", "calibration", b"calibration", "dwell_s", b"dwell_s", "frame_period_s", b"frame_period_s", "frozen_after_s", b"frozen_after_s", "horizon_s", b"horizon_s", "latch_after_s", b"latch_after_s", "max_age_s", b"max_age_s", "out_of_tolerance_s", b"out_of_tolerance_s", "quorum", b"quorum", "scanner_delay_s", b"scanner_delay_s", "still_phantom", b"still_phantom", "window", b"window"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agreement_mm", b"_agreement_mm", "_breath_hold", b"_breath_hold", "_dwell_s", b"_dwell_s", "_frame_period_s", b"_frame_period_s", "_frozen_after_s", b"_frozen_after_s", "_horizon_s", b"_horizon_s", "_latch_after_s", b"_latch_after_s", "_max_age_s", b"_max_age_s", "_out_of_tolerance_s", b"_out_of_tolerance_s", "_quorum", b"_quorum", "_scanner_delay_s", b"_scanner_delay_s", "_steady_mm", b"_steady_mm", "_steady_s", b"_steady_s", "_still_phantom", b"_still_phantom", "agreement_mm", b"agreement_mm", "breath_hold", b"breath_hold", "calibration", b"calibration", "dwell_s", b"dwell_s", "frame_period_s", b"frame_period_s", "frozen_after_s", b"frozen_after_s", "horizon_s", b"horizon_s", "latch_after_s", b"latch_after_s", "max_age_s", b"max_age_s", "out_of_tolerance_s", b"out_of_tolerance_s", "quorum", b"quorum", "scanner_delay_s", b"scanner_delay_s", "steady_mm", b"steady_mm", "steady_s", b"steady_s", "still_phantom", b"still_phantom", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement_mm", b"_agreement_mm", "_dwell_s", b"_dwell_s", "_frame_period_s", b"_frame_period_s", "_frozen_after_s", b"_frozen_after_s", "_horizon_s", b"_horizon_s", "_latch_after_s", b"_latch_after_s", "_max_age_s", b"_max_age_s", "_out_of_tolerance_s", b"_out_of_tolerance_s", "_quorum", b"_quorum", "_scanner_delay_s", b"_scanner_delay_s", "_still_phantom", b"_still_phantom", "agreement_mm", b"agreement_mm", "calibration", b"calibration", "dwell_s", b"dwell_s", "frame_period_s", b"frame_period_s", "frozen_after_s", b"frozen_after_s", "horizon_s", b"horizon_s", "latch_after_s", b"latch_after_s", "max_age_s", b"max_age_s", "out_of_tolerance_s", b"out_of_tolerance_s", "purpose", b"purpose", "quorum", b"quorum", "scanner_delay_s", b"scanner_delay_s", "still_phantom", b"still_phantom", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agreement_mm", b"_agreement_mm", "_breath_hold", b"_breath_hold", "_dwell_s", b"_dwell_s", "_frame_period_s", b"_frame_period_s", "_frozen_after_s", b"_frozen_after_s", "_horizon_s", b"_horizon_s", "_latch_after_s", b"_latch_after_s", "_max_age_s", b"_max_age_s", "_out_of_tolerance_s", b"_out_of_tolerance_s", "_quorum", b"_quorum", "_scanner_delay_s", b"_scanner_delay_s", "_steady_mm", b"_steady_mm", "_steady_s", b"_steady_s", "_still_phantom", b"_still_phantom", "agreement_mm", b"agreement_mm", "breath_hold", b"breath_hold", "calibration", b"calibration", "dwell_s", b"dwell_s", "frame_period_s", b"frame_period_s", "frozen_after_s", b"frozen_after_s", "horizon_s", b"horizon_s", "latch_after_s", b"latch_after_s", "max_age_s", b"max_age_s", "out_of_tolerance_s", b"out_of_tolerance_s", "purpose", b"purpose", "quorum", b"quorum", "scanner_delay_s", b"scanner_delay_s", "steady_mm", b"steady_mm", "steady_s", b"steady_s", "still_phantom", b"still_phantom", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agreement_mm: _TypeAlias = _typing.Literal["agreement_mm"]  # noqa: Y015
     _WhichOneofArgType__agreement_mm: _TypeAlias = _typing.Literal["_agreement_mm", b"_agreement_mm"]  # noqa: Y015
+    _WhichOneofReturnType__breath_hold: _TypeAlias = _typing.Literal["breath_hold"]  # noqa: Y015
+    _WhichOneofArgType__breath_hold: _TypeAlias = _typing.Literal["_breath_hold", b"_breath_hold"]  # noqa: Y015
     _WhichOneofReturnType__dwell_s: _TypeAlias = _typing.Literal["dwell_s"]  # noqa: Y015
     _WhichOneofArgType__dwell_s: _TypeAlias = _typing.Literal["_dwell_s", b"_dwell_s"]  # noqa: Y015
     _WhichOneofReturnType__frame_period_s: _TypeAlias = _typing.Literal["frame_period_s"]  # noqa: Y015
@@ -456,10 +476,16 @@ class SessionSettings(_message.Message):
     _WhichOneofArgType__quorum: _TypeAlias = _typing.Literal["_quorum", b"_quorum"]  # noqa: Y015
     _WhichOneofReturnType__scanner_delay_s: _TypeAlias = _typing.Literal["scanner_delay_s"]  # noqa: Y015
     _WhichOneofArgType__scanner_delay_s: _TypeAlias = _typing.Literal["_scanner_delay_s", b"_scanner_delay_s"]  # noqa: Y015
+    _WhichOneofReturnType__steady_mm: _TypeAlias = _typing.Literal["steady_mm"]  # noqa: Y015
+    _WhichOneofArgType__steady_mm: _TypeAlias = _typing.Literal["_steady_mm", b"_steady_mm"]  # noqa: Y015
+    _WhichOneofReturnType__steady_s: _TypeAlias = _typing.Literal["steady_s"]  # noqa: Y015
+    _WhichOneofArgType__steady_s: _TypeAlias = _typing.Literal["_steady_s", b"_steady_s"]  # noqa: Y015
     _WhichOneofReturnType__still_phantom: _TypeAlias = _typing.Literal["still_phantom"]  # noqa: Y015
     _WhichOneofArgType__still_phantom: _TypeAlias = _typing.Literal["_still_phantom", b"_still_phantom"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__agreement_mm) -> _WhichOneofReturnType__agreement_mm | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__breath_hold) -> _WhichOneofReturnType__breath_hold | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__dwell_s) -> _WhichOneofReturnType__dwell_s | None: ...
     @_typing.overload
@@ -478,6 +504,10 @@ class SessionSettings(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__quorum) -> _WhichOneofReturnType__quorum | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__scanner_delay_s) -> _WhichOneofReturnType__scanner_delay_s | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__steady_mm) -> _WhichOneofReturnType__steady_mm | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__steady_s) -> _WhichOneofReturnType__steady_s | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__still_phantom) -> _WhichOneofReturnType__still_phantom | None: ...
 
@@ -872,6 +902,41 @@ class Displacement(_message.Message):
 Global___Displacement: _TypeAlias = Displacement  # noqa: Y015
 
 @_typing.final
+class BreathHold(_message.Message):
+    """A time through which the target has been steady, whether or not inside the window."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LENGTH_S_FIELD_NUMBER: _builtins.int
+    LEVEL_MM_FIELD_NUMBER: _builtins.int
+    STABILITY_MM_FIELD_NUMBER: _builtins.int
+    DRIFT_MM_FIELD_NUMBER: _builtins.int
+    length_s: _builtins.float
+    stability_mm: _builtins.float
+    """The root mean square distance from that level."""
+    drift_mm: _builtins.float
+    """From end to end of a straight line through the positions."""
+    @_builtins.property
+    def level_mm(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The mean displacement, along the window's axes."""
+
+    def __init__(
+        self,
+        *,
+        length_s: _builtins.float = ...,
+        level_mm: _abc.Iterable[_builtins.float] | None = ...,
+        stability_mm: _builtins.float = ...,
+        drift_mm: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["drift_mm", b"drift_mm", "length_s", b"length_s", "level_mm", b"level_mm", "stability_mm", b"stability_mm"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BreathHold: _TypeAlias = BreathHold  # noqa: Y015
+
+@_typing.final
 class Result(_message.Message):
     """A session's answer to a frame, or its word that something happened between frames."""
 
@@ -895,6 +960,7 @@ class Result(_message.Message):
     DROPPED_FIELD_NUMBER: _builtins.int
     VELOCITY_MM_S_FIELD_NUMBER: _builtins.int
     BREATH_PHASE_FIELD_NUMBER: _builtins.int
+    BREATH_HOLD_FIELD_NUMBER: _builtins.int
     beam_on: _builtins.bool
     """Advice that holds only until the result expires: see Echo."""
     detail: _builtins.str
@@ -934,6 +1000,10 @@ class Result(_message.Message):
     def velocity_mm_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """Of the target, along the window's axes."""
 
+    @_builtins.property
+    def breath_hold(self) -> Global___BreathHold:
+        """The one under way, if the session needs them."""
+
     def __init__(
         self,
         *,
@@ -955,10 +1025,11 @@ class Result(_message.Message):
         dropped: _builtins.int = ...,
         velocity_mm_s: _abc.Iterable[_builtins.float] | None = ...,
         breath_phase: _builtins.float | None = ...,
+        breath_hold: Global___BreathHold | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase", "_captured_at_s", b"_captured_at_s", "breath_phase", b"breath_phase", "captured_at_s", b"captured_at_s", "predicted_target", b"predicted_target", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase", "_captured_at_s", b"_captured_at_s", "breath_hold", b"breath_hold", "breath_phase", b"breath_phase", "captured_at_s", b"captured_at_s", "predicted_target", b"predicted_target", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase", "_captured_at_s", b"_captured_at_s", "age_s", b"age_s", "beam_on", b"beam_on", "breath_phase", b"breath_phase", "captured_at_s", b"captured_at_s", "detail", b"detail", "dropped", b"dropped", "epoch", b"epoch", "jump_mm", b"jump_mm", "landmarks", b"landmarks", "plane_normal", b"plane_normal", "predicted_target", b"predicted_target", "purpose", b"purpose", "reasons", b"reasons", "revision", b"revision", "sequence", b"sequence", "target", b"target", "valid_for_s", b"valid_for_s", "velocity_mm_s", b"velocity_mm_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase", "_captured_at_s", b"_captured_at_s", "age_s", b"age_s", "beam_on", b"beam_on", "breath_hold", b"breath_hold", "breath_phase", b"breath_phase", "captured_at_s", b"captured_at_s", "detail", b"detail", "dropped", b"dropped", "epoch", b"epoch", "jump_mm", b"jump_mm", "landmarks", b"landmarks", "plane_normal", b"plane_normal", "predicted_target", b"predicted_target", "purpose", b"purpose", "reasons", b"reasons", "revision", b"revision", "sequence", b"sequence", "target", b"target", "valid_for_s", b"valid_for_s", "velocity_mm_s", b"velocity_mm_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__breath_phase: _TypeAlias = _typing.Literal["breath_phase"]  # noqa: Y015
     _WhichOneofArgType__breath_phase: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase"]  # noqa: Y015

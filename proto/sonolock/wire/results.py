@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from sonolock.core.frame import Vector
 from sonolock.core.observation import Mask, SeedReport, SeedWarning, State, Suggestion
-from sonolock.core.result import Displacement, Landmark, Prediction, Result
+from sonolock.core.result import BreathHold, Displacement, Landmark, Prediction, Result
 from sonolock.core.settings import Purpose
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.enums import PURPOSES, REASONS, STATES, WARNINGS
@@ -33,6 +34,7 @@ def encode_result(result: Result) -> pb.Result:
         dropped=result.dropped,
         velocity_mm_s=result.velocity_mm_s,
         breath_phase=result.breath_phase,
+        breath_hold=_encode_breath_hold(result.breath_hold) if result.breath_hold else None,
     )
     for name, seen in result.landmarks.items():
         message.landmarks.add(
@@ -74,6 +76,7 @@ def decode_result(message: pb.Result) -> Result:
         dropped=message.dropped,
         velocity_mm_s=_vector(message.velocity_mm_s),
         breath_phase=message.breath_phase if has("breath_phase") else None,
+        breath_hold=_decode_breath_hold(message.breath_hold) if has("breath_hold") else None,
     )
 
 
@@ -140,6 +143,15 @@ def _decode_displacement(message: pb.Displacement) -> Displacement:
     return Displacement(
         tuple(message.image_mm[:]), _vector(message.room_mm), message.error_bound_mm
     )
+
+
+def _encode_breath_hold(held: BreathHold) -> Any:
+    return asdict(held)
+
+
+def _decode_breath_hold(message: pb.BreathHold) -> BreathHold:
+    level_mm = tuple(message.level_mm[:])
+    return BreathHold(message.length_s, level_mm, message.stability_mm, message.drift_mm)
 
 
 def _encode_mask(mask: Mask) -> pb.Mask:

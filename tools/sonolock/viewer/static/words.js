@@ -28,6 +28,7 @@ export const REASONS = {
   no_target: "The target is unknown",
   out_of_window: "Outside the window",
   predicted_out_of_window: "Predicted to be outside",
+  no_breath_hold: "Waiting for a steady breath-hold",
   dwell: "Waiting out the dwell time",
   expired: "The last result has expired",
   disconnected: "No connection to the server",
