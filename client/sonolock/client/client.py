@@ -8,7 +8,8 @@ from typing_extensions import Self, Unpack
 
 from sonolock.client.connection import Connection, Credentials
 from sonolock.client.opening import Opening
-from sonolock.client.session import SLOW_CALL_S, AsyncSession
+from sonolock.client.session import NO_BREATH_HOLD_MODE, SLOW_CALL_S, AsyncSession
+from sonolock.core.errors import PreconditionError
 from sonolock.core.frame import Vector
 from sonolock.core.images import Spacing, as_spacing
 from sonolock.core.settings import Purpose, SessionSettings, Settings
@@ -110,4 +111,8 @@ class AsyncClient:
         session_id = check_session_id(session_id or uuid.uuid4().hex)
         timeout_s = SLOW_CALL_S if request.snapshot.library else link.timeout_s
         response = await link.call(link.stub.OpenSession, request, session_id, timeout_s)
-        return AsyncSession(link, decode_session_info(response.session), spacing_mm, owns=True)
+        session = AsyncSession(link, decode_session_info(response.session), spacing_mm, owns=True)
+        if request.settings.breath_hold and not response.session.settings.breath_hold:
+            await session.close()
+            raise PreconditionError(NO_BREATH_HOLD_MODE)
+        return session

@@ -27,6 +27,8 @@ from sonolock.wire.results import decode_report
 from sonolock.wire.sessions import encode_reference, encode_seed, encode_update
 from sonolock.wire.transport import CHUNK_BYTES
 
+# A server ignores a setting that it does not know, and would then gate in free breathing.
+NO_BREATH_HOLD_MODE = "this server is too old to gate in breath-hold; upgrade it"
 SLOW_CALL_S = 300.0  # a server's first 3D target compiles its kernels
 
 
@@ -115,7 +117,10 @@ class AsyncSession:
     async def update(self, **changes: Unpack[Settings]) -> SessionInfo:
         """Change some settings and keep the rest. A window or calibration of None is cleared."""
         changed((await self.info()).settings, changes)  # checks them as the server will
-        return await self._call(self._connection.stub.UpdateSession, encode_update(changes))
+        info = await self._call(self._connection.stub.UpdateSession, encode_update(changes))
+        if changes.get("breath_hold") and not info.settings.breath_hold:
+            raise PreconditionError(NO_BREATH_HOLD_MODE)
+        return info
 
     async def set_reference(
         self, reference: Reference, *, confirm_grid: bool = False

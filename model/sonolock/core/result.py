@@ -116,4 +116,4 @@ class Result:
     def held(self, reason: HoldReason) -> "Result":
         """Return this result with one more reason to hold."""
         reasons = self.reasons if reason in self.reasons else (*self.reasons, reason)
-        return replace(self, beam_on=False, reasons=reasons, valid_for_s=0.0)
+        return replace(self, beam_on=False, reasons=reasons, valid_for_s=0.0, breath_hold=None)
