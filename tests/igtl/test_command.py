@@ -79,6 +79,7 @@ def test_the_pages_rehearsal_ends_with_the_beam_on_and_then_off():
         ("--pose Probe", "need --image-to-probe"),
         ("--library absent.library", "cannot read the library"),
         ("--window 3", "LOW:HIGH"),
+        ("--steady-s 6", "without --breath-hold"),
         ("--reference {}/old.json", "add --confirm-grid"),
         ("--image-to-probe {}/stock.txt --pose P", "placeholder"),
         ("--scanner plus", "HOST:PORT"),

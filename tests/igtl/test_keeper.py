@@ -71,6 +71,7 @@ def test_options_that_contradict_the_session_are_refused_and_nothing_is_lost(rig
         ({"spacing_mm": (0.52,)}, "had 256x224 pixels of 0.5x0.5 mm"),
         ({"session": replace(PATIENT, scanner_delay_s=0.05)}, "it has --scanner-delay-ms 0"),
         ({"session": replace(PATIENT, quorum=1)}, "it has --quorum 0"),
+        ({"session": replace(PATIENT, breath_hold=True)}, "it lacks --breath-hold"),
         ({"session": replace(PATIENT, window=None), **in_room}, "it has no calibration"),
         ({"reference": replace(reference, positions_mm={"a": (1, 2)})}, "another reference"),
     ):

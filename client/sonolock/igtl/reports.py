@@ -14,11 +14,12 @@ _GREEN = b"\x3c\xe6\x78\xff"
 
 def gate_message(result: Result, sequence: int, dropped: int, utc_s: float) -> Message:
     """Return the heartbeat. Its lifetime counts from its timestamp."""
+    held = f"breath_hold_ms={1e3 * result.breath_hold.length_s:.0f} " if result.breath_hold else ""
     text = (
         f"beam={'on' if result.beam_on else 'hold'} sequence={sequence} "
         f"valid_ms={int(1e3 * result.valid_for_s) if result.beam_on else 0} "
         f"revision={result.revision} dropped={result.dropped + dropped} "
-        f"reasons={','.join(result.reasons)}"
+        f"{held}reasons={','.join(result.reasons)}"
     )
     return encode_string(GATE, text, utc_s)
 

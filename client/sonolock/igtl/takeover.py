@@ -20,6 +20,7 @@ _TIMING_OPTIONS = {
     "horizon_s": "--horizon-ms",
     "dwell_s": "--dwell-ms",
 }
+_PLAIN_OPTIONS = {"quorum": "--quorum", "steady_s": "--steady-s", "steady_mm": "--steady-mm"}
 
 
 async def await_no_feeder(session: AsyncSession) -> None:
@@ -44,8 +45,13 @@ def differences(info: SessionInfo, ours: SessionSettings, reference: Reference |
         for name, option in _TIMING_OPTIONS.items()
         if getattr(theirs, name) != getattr(ours, name)
     ]
-    if theirs.quorum != ours.quorum:
-        found.append(f"it has --quorum {theirs.quorum}")
+    found += [
+        f"it has {option} {getattr(theirs, name):g}"
+        for name, option in _PLAIN_OPTIONS.items()
+        if getattr(theirs, name) != getattr(ours, name)
+    ]
+    if theirs.breath_hold != ours.breath_hold:
+        found.append(f"it {'has' if theirs.breath_hold else 'lacks'} --breath-hold")
     if theirs.purpose is not ours.purpose:
         found.append(f"it is {theirs.purpose}")
     if not _is_same_calibration(theirs.calibration, ours.calibration):

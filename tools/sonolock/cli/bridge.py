@@ -75,6 +75,15 @@ def command(
         float, _option("Gate", "MS", "All must be well for this long.")
     ] = _DWELL_MS,
     quorum: Annotated[int, _option("Gate", "N", "Landmarks that must agree; 0 is all.")] = 0,
+    breath_hold: Annotated[
+        bool, _option("Gate", None, "The beam needs a steady breath-hold.", "--breath-hold")
+    ] = False,
+    steady_s: Annotated[
+        float, _option("Gate", "S", "How long a breath-hold must have lasted.")
+    ] = _BRIDGE.session.steady_s,
+    steady_mm: Annotated[
+        float, _option("Gate", "MM", "How far the target may stray in a breath-hold.")
+    ] = _BRIDGE.session.steady_mm,
     listen: Annotated[
         str, _option("Clients", "HOST:PORT", "Where positions and the gate are served.")
     ] = _BRIDGE.listen,
@@ -103,6 +112,9 @@ def command(
     """
     if fps is not None and not 0.02 <= fps <= 1000:
         raise InvalidInputError(f"--fps must be from 0.02 to 1000, not {fps}")
+    usual = _BRIDGE.session
+    if not breath_hold and (steady_s, steady_mm) != (usual.steady_s, usual.steady_mm):
+        raise InvalidInputError("--steady-s and --steady-mm do nothing without --breath-hold")
     calibration = _calibration(image_to_probe, pose, probe_to_room, 3 if library else 2)
     limits = parse_window(window) if window else None
     if calibration and limits and len(limits.low_mm) != 3:
@@ -136,6 +148,9 @@ def command(
             window=limits,
             quorum=quorum,
             dwell_s=dwell_ms / 1e3,
+            breath_hold=breath_hold,
+            steady_s=steady_s,
+            steady_mm=steady_mm,
         ),
         session_id=session,
         landmarks_px=options.parse_landmarks(landmark or []),
