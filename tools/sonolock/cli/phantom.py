@@ -43,6 +43,10 @@ def command(
     lift: Annotated[
         list[str] | None, _option("FROM,TO", "Lift the probe between these seconds. Repeatable.")
     ] = None,
+    breath_hold: Annotated[
+        list[str] | None,
+        _option("FROM,TO", "Hold a deep breath between these seconds. Repeatable."),
+    ] = None,
     seed: Annotated[int, _option("N", "Another seed is another patient.", min=0)] = 0,
     allow_insecure: Annotated[
         bool, typer.Option("--allow-insecure", help="Listen beyond this computer.")
@@ -56,12 +60,15 @@ def command(
     for flag, value in (("--seconds", seconds), ("--fps", fps), ("--spacing", spacing)):
         if value is not None and not 0 < value < math.inf:
             raise InvalidInputError(f"{flag} must be a positive number, not {value}")
+    if volumes and breath_hold:
+        raise InvalidInputError("only the 2D phantom takes --breath-hold")
     chosen = {
         "seed": seed,
         "fps": fps,
         "spacing_mm": spacing,
         "size_px": size and _parse_size(size, 3 if volumes else 2),
-        "lifts_s": tuple(map(_parse_lift, lift or ())),
+        "lifts_s": tuple(_parse_span(text, "--lift") for text in lift or ()),
+        "breath_holds_s": tuple(_parse_span(text, "--breath-hold") for text in breath_hold or ()),
     }
     shoot, geometry, fps = _phantom(volumes, landmarks, {k: v for k, v in chosen.items() if v})
     if listen:
@@ -71,10 +78,10 @@ def command(
         _write(out, layout, shoot, geometry, fps, seconds or DEFAULT_SECONDS)
 
 
-def _parse_lift(text: str) -> tuple[float, float]:
-    from_s, to_s = parse_numbers(text, "--lift", "FROM,TO", (2,))
+def _parse_span(text: str, flag: str) -> tuple[float, float]:
+    from_s, to_s = parse_numbers(text, flag, "FROM,TO", (2,))
     if not 0 < from_s < to_s:  # the landmarks are chosen on the first frame
-        raise InvalidInputError(f"--lift must start after 0 s and end after it starts, not {text}")
+        raise InvalidInputError(f"{flag} must start after 0 s and end after it starts, not {text}")
     return from_s, to_s
 
 

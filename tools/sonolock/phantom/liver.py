@@ -47,6 +47,7 @@ class PhantomSettings:
     rib_db: float = 0.0
     clutter_db: float = -20.0
     coughs_s: tuple[float, ...] = ()
+    breath_holds_s: tuple[tuple[float, float], ...] = ()  # spans at deep inhale
     lifts_s: tuple[tuple[float, float], ...] = ()  # spans with the probe off the skin
     scanner: ScannerSettings = field(default_factory=ScannerSettings)
     wall_mm: float = 0.0  # the thickness of the body wall, under which the liver slides
@@ -90,7 +91,7 @@ class Phantom:
         rng = np.random.default_rng(settings.seed)
         shape, px_per_mm = self.geometry.shape, 1 / settings.spacing_mm
         self._extent_mm = np.array(settings.size_px) * settings.spacing_mm
-        self._breathing = Breathing(rng, settings.coughs_s)
+        self._breathing = Breathing(rng, settings.coughs_s, settings.breath_holds_s)
         heading = rng.uniform(0.25, 1.1)
         self._direction = np.array([rng.choice([-1, 1]) * math.cos(heading), math.sin(heading)])
         self._strain_per_mm = rng.normal(0, 0.003, (2, 2))
