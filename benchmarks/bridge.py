@@ -4,39 +4,41 @@ The same frames take turns through `sonolock bridge` and straight through the SD
 The bridge's time runs from the scanner's first byte to the client's gate message.
 """
 
-import itertools
 import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 
+from benchmarks import load
 from benchmarks.report import Row, show
 from sonolock.cli.local_server import LocalServer
-from sonolock.client import Client
+from sonolock.client import Client, Window
 from sonolock.igtl.calibration import px_to_mm
+from sonolock.igtl.commands import format_window
 from sonolock.igtl.contents import Image, encode_image
 from sonolock.igtl.messages import encode
-from sonolock.phantom.liver import Phantom, PhantomSettings
 
-FPS, FRAMES, WARM_UP = 30, 600, 30
+FPS, FRAMES, WARM_UP = load.FPS, 600, 30
+WINDOW = Window((-5, -5), (5, 5))
 
 
 def measure() -> list[Row]:
-    phantom = Phantom(PhantomSettings(seed=11, fps=FPS, landmarks=1))
-    shots = list(phantom.play(3))
-    x_px, y_px = shots[0].truth_px[0]
+    first = load.shot_at(0)
+    x_px, y_px = first.truth_px[0]
     with (
         LocalServer() as server,
         Client(server.address) as client,
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
-        direct = client.session(phantom.geometry.spacing_mm, frame_period_s=1 / FPS)
-        direct.init_landmark("a", shots[0].frame.pixels, x_px=x_px, y_px=y_px)
+        direct = client.session(load.SPACING_MM, frame_period_s=1 / FPS, window=WINDOW)
+        direct.init_landmark("a", first.frame.pixels, x_px=x_px, y_px=y_px)
         options = (
             f"--server {server.address} --scanner {listener.getsockname()[1]} --listen 0 "
-            f"--fps {FPS} --landmark a={x_px:.2f},{y_px:.2f}"
+            f"--fps {FPS} --landmark a={x_px:.2f},{y_px:.2f} --session bridged "
+            f"--window={format_window(WINDOW)}"
         )
         with subprocess.Popen(
             [sys.executable, "-m", "sonolock.cli", "bridge", *options.split()],
@@ -47,7 +49,7 @@ def measure() -> list[Row]:
         ) as bridge:
             try:
                 port = int(bridge.stdout.readline().rpartition(":")[2])
-                bridged_ms, direct_ms = _take_turns(listener, port, direct, shots)
+                bridged_ms, direct_ms = _take_turns(listener, port, direct, client)
             finally:
                 bridge.terminate()
     return [
@@ -62,9 +64,8 @@ def measure() -> list[Row]:
     ]
 
 
-def _take_turns(listener, port, direct, shots):
+def _take_turns(listener, port, direct, client):
     bridged_ms, direct_ms = [], []
-    there_and_back = itertools.cycle(shots + shots[-2:0:-1])
     with listener.accept()[0] as scanner, socket.create_connection(("127.0.0.1", port)) as link:
         scanner.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         answers = link.makefile("rb")
@@ -73,9 +74,14 @@ def _take_turns(listener, port, direct, shots):
             image = Image(frame.pixels[np.newaxis, ..., np.newaxis], px_to_mm(frame.geometry))
             return encode(encode_image("Image", image, time.time()))
 
-        scanner.sendall(packed(shots[0].frame))  # the bridge opens its session on this one
+        scanner.sendall(packed(load.shot_at(0).frame))  # the bridge opens its session on this one
         time.sleep(2)
-        for shot in itertools.islice(there_and_back, FRAMES + WARM_UP):
+        for number in range(FRAMES + WARM_UP):
+            if number == WARM_UP // 2:
+                _arm(direct)
+                with client.attach("bridged") as bridged:
+                    _arm(bridged)
+            shot = load.shot_at((number + 0.5) / FPS)
             time.sleep(0.5 / FPS)
             data, start_s = packed(shot.frame), time.perf_counter()
             scanner.sendall(data)
@@ -86,6 +92,12 @@ def _take_turns(listener, port, direct, shots):
             direct.track(shot.frame.pixels)
             direct_ms.append(1e3 * (time.perf_counter() - start_s))
     return bridged_ms[WARM_UP:], direct_ms[WARM_UP:]
+
+
+def _arm(session):
+    reference = load.reference(1)
+    (position_mm,) = reference.positions_mm.values()
+    session.arm(session.set_reference(replace(reference, positions_mm={"a": position_mm})).revision)
 
 
 def _await_gate(answers, stamp):

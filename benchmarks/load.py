@@ -2,44 +2,72 @@
 
 import asyncio
 import functools
-import itertools
 import time
+from dataclasses import replace
 
+import cv2
 import numpy as np
 
-from sonolock.client import Geometry, Reference, Window
-from sonolock.phantom.liver import Phantom, PhantomSettings
+from sonolock.client import Reference, Window
+from sonolock.phantom.liver import Phantom, PhantomSettings, as_on_screen
 
 SPACING_MM = PhantomSettings().spacing_mm
+FPS, LANDMARKS = 30, 16
+_GRAIN_PX, _NOISE_GREY = 8, 8
+_rng = np.random.default_rng(0)
 
 
 @functools.cache
 def clip():
-    """Return 640x480 frames that play forth and back without a jump, and the first's landmarks."""
-    shots = list(Phantom(PhantomSettings(seed=11, fps=30, landmarks=3)).play(1.5))
-    frames = [shot.frame.pixels for shot in shots]
-    return frames + frames[-2:0:-1], [tuple(point) for point in shots[0].truth_px]
+    """Return a breath of 640x480 shots, which plays forth and back without a jump."""
+    settings = PhantomSettings(seed=11, fps=FPS, landmarks=LANDMARKS, deformation=0.3)
+    shots = list(Phantom(as_on_screen(settings)).play(3))
+    return shots + shots[-2:0:-1]
 
 
-def points(count):
-    return {f"vessel-{n}": clip()[1][n % 3] for n in range(count)}
+def shot_at(time_s):
+    """Return the clip's shot, with fresh noise: a session holds for frames that it has seen."""
+    shot = clip()[int(time_s * FPS) % len(clip())]
+    pixels, size_px = shot.frame.pixels, shot.frame.geometry.size_px
+    grains = _rng.integers(0, _NOISE_GREY, np.floor_divide(pixels.shape, _GRAIN_PX), np.uint8)
+    pixels = cv2.add(pixels, cv2.min(cv2.resize(grains, size_px), pixels))  # black stays black
+    return replace(shot, frame=replace(shot.frame, pixels=pixels, captured_at_s=time_s))
 
 
-def reference(count):
-    positions_mm = {n: tuple(np.multiply(px, SPACING_MM)) for n, px in points(count).items()}
-    return Reference(positions_mm, geometry=Geometry((640, 480), (SPACING_MM,) * 2))
+def shot_now():
+    """The clock picks the shot, so that the breath goes on from one stream to the next."""
+    clip()  # which takes seconds the first time
+    return shot_at(time.monotonic())
+
+
+def points(shot, count):
+    return {f"vessel-{n}": tuple(px) for n, px in enumerate(shot.truth_px[:count].tolist())}
+
+
+def reference(count, geometry=None):
+    """Return the landmarks' mean positions over the breath."""
+    mean_mm = SPACING_MM * np.mean([shot.truth_px[:count] for shot in clip()], axis=0)
+    positions_mm = dict(zip(points(clip()[0], count), map(tuple, mean_mm.tolist()), strict=True))
+    return Reference(positions_mm, geometry=geometry or clip()[0].frame.geometry)
 
 
 def gating(hz):
-    """Return the settings of a session with prediction and a gate."""
-    return {"frame_period_s": 1 / hz, "horizon_s": 0.2, "window": Window((-5, -5), (5, 5))}
+    """Return the settings of a session with prediction and a gate, which no pause disarms."""
+    window = Window((-5, -5), (5, 5))
+    return {"frame_period_s": 1 / hz, "horizon_s": 0.2, "window": window, "latch_after_s": 60}
+
+
+async def seed(session, landmarks):
+    shot = shot_now()
+    await session.init_landmarks(shot.frame.pixels, points(shot, landmarks))
 
 
 async def armed_session(client, hz, landmarks, **settings):
-    first = clip()[0][0]
+    """Its gate opens once it has been streamed a part of a breath."""
+    clip()  # before the lease begins
     session = await client.session(SPACING_MM, **gating(hz) | settings)
-    await session.init_landmarks(first, points(landmarks))
-    await session.track(first)
+    await seed(session, landmarks)
+    await session.track(shot_now().frame.pixels)
     await session.arm((await session.set_reference(reference(landmarks))).revision)
     return session
 
@@ -48,7 +76,7 @@ async def armed_sessions(client, count, hz, landmarks):
     """Open many, each fed until the last is ready: after a pause a frame needs a wide search."""
 
     async def idle(session):
-        async for frame, _ in scanner(min(hz, 10), 3600, clip()[0][:2]):
+        async for frame, _ in scanner(min(hz, 10), 3600):
             await session.submit(frame)
 
     sessions, idlers = [], []
@@ -61,21 +89,22 @@ async def armed_sessions(client, count, hz, landmarks):
     return sessions
 
 
-async def scanner(hz, seconds, frames=None, phase=0.0):
+async def scanner(hz, seconds, phase=0.0):
     """Yield frames and their capture times on a fixed beat. A late consumer gets the newest."""
     started_s = time.monotonic() + phase / hz
-    for index, frame in zip(range(round(seconds * hz)), itertools.cycle(frames or clip()[0])):
+    for index in range(round(seconds * hz)):
         captured_at_s = started_s + index / hz
         if time.monotonic() > captured_at_s + 1 / hz:
             continue
+        frame = shot_at(captured_at_s).frame.pixels
         await asyncio.sleep(captured_at_s - time.monotonic())
         yield frame, min(captured_at_s, time.monotonic())
 
 
-async def stream(session, hz, seconds, frames=None, phase=0.0):
+async def stream(session, hz, seconds, phase=0.0):
     """Return each frame's time from its capture to its result."""
     latencies_s = []
-    async for frame, captured_at_s in scanner(hz, seconds, frames, phase):
+    async for frame, captured_at_s in scanner(hz, seconds, phase):
         await session.track(frame, captured_at_s=captured_at_s)
         latencies_s.append(time.monotonic() - captured_at_s)
     return latencies_s

@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks import echo, load
 from benchmarks.report import Row, show
 from sonolock.cli.local_server import LocalServer
-from sonolock.client import AsyncClient, Client
+from sonolock.client import AsyncClient, Client, Geometry
 
 # The machine's speed wanders by the second, so the service and each echo take short turns.
 # The service's pauses are brief enough for its tracker and predictor to carry on.
@@ -34,14 +34,20 @@ def turns(times):
             yield send, seconds if number >= RESUMING_FRAMES else []
 
 
-def blocking_trips(address, echo_address, frames, hz, zoom=1.0):
+def blocking_trips(address, echo_address, hz, zoom=1.0):
     """Return the seconds of each trip: through the service, then through each echo."""
+
+    def pixels_of(shot):
+        return shot.frame.pixels if zoom == 1 else as_grabbed(shot.frame.pixels, zoom)
+
+    first = load.shot_now()
     with Client(address) as client, grpc.insecure_channel(echo_address, echo.OPTIONS) as channel:
         session = client.session(load.SPACING_MM / zoom, **load.gating(hz))
-        points = {name: tuple(np.multiply(px, zoom)) for name, px in load.points(1).items()}
-        session.init_landmarks(frames[0], points)
-        session.track(frames[0])
-        session.arm(session.set_reference(load.reference(1)).revision)
+        points = {name: tuple(np.multiply(px, zoom)) for name, px in load.points(first, 1).items()}
+        session.init_landmarks(pixels_of(first), points)
+        session.track(pixels_of(first))
+        grid = Geometry(pixels_of(first).shape[1::-1], (load.SPACING_MM / zoom,) * 2)
+        session.arm(session.set_reference(load.reference(1, grid)).revision)
 
         def exchange(wrap, requests, answers, frame):
             requests.put(wrap(frame.tobytes()))
@@ -53,8 +59,8 @@ def blocking_trips(address, echo_address, frames, hz, zoom=1.0):
             answers = channel.stream_stream(f"/echo/{name}", *codec)(iter(requests.get, None))
             times[partial(exchange, wrap, requests, answers)] = []
         senders = turns(times)
-        for frame in itertools.islice(itertools.cycle(frames), SECONDS * hz):
-            send, seconds = next(senders)
+        for send, seconds in itertools.islice(senders, SECONDS * hz):
+            frame = pixels_of(load.shot_now())
             time.sleep(1 / hz - time.monotonic() % (1 / hz))
             started_s = time.perf_counter()
             send(frame)
@@ -64,7 +70,7 @@ def blocking_trips(address, echo_address, frames, hz, zoom=1.0):
     return times.values()
 
 
-async def asyncio_trips(address, echo_address, frames, hz):
+async def asyncio_trips(address, echo_address, hz):
     async def exchange(wrap, call, frame):
         await call.write(wrap(frame.tobytes()))
         await call.read()
@@ -74,7 +80,7 @@ async def asyncio_trips(address, echo_address, frames, hz):
         for name, (wrap, *codec) in echo.METHODS.items():
             times[partial(exchange, wrap, channel.stream_stream(f"/echo/{name}", *codec)())] = []
         senders = turns(times)
-        async for frame, _ in load.scanner(hz, SECONDS, frames):
+        async for frame, _ in load.scanner(hz, SECONDS):
             send, seconds = next(senders)
             started_s = time.perf_counter()
             await send(frame)
@@ -104,8 +110,6 @@ def as_grabbed(frame, zoom):
 
 
 def measure():
-    frames, zoom = load.clip()[0], 1080 / 480
-    large = [as_grabbed(frame, zoom) for frame in frames[:11] + frames[9:0:-1]]
     command, pipe = [sys.executable, "-m", "benchmarks.echo"], subprocess.PIPE
     with (
         LocalServer(metrics_port=0) as server,
@@ -113,9 +117,9 @@ def measure():
     ):
         both = server.address, bare.stdout.readline().strip()
         return [
-            row("blocking, 640x480 at 60 Hz", blocking_trips(*both, frames, 60), "2x / 3x"),
-            row("asyncio, the same", asyncio.run(asyncio_trips(*both, frames, 60)), "2x / 3x"),
-            row("blocking, 1920x1080 RGBA at 30 Hz", blocking_trips(*both, large, 30, zoom)),
+            row("blocking, 640x480 at 60 Hz", blocking_trips(*both, 60), "2x / 3x"),
+            row("asyncio, the same", asyncio.run(asyncio_trips(*both, 60)), "2x / 3x"),
+            row("blocking, 1920x1080 RGBA at 30 Hz", blocking_trips(*both, 30, 1080 / 480)),
         ]
 
 

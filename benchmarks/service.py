@@ -60,7 +60,7 @@ def seeding(server):
             async def seed():
                 for _ in range(10):
                     await asyncio.sleep(0.21)
-                    await seeded.init_landmarks(load.clip()[0][0], load.points(3))
+                    await load.seed(seeded, 3)
 
             both = [seeded, other]
             quiet = await asyncio.gather(*(load.stream(s, 30, 2) for s in both))
@@ -123,13 +123,15 @@ def memory(_):
 def volumes(server):
     async def alone_and_beside(pool):
         async with AsyncClient(server.address) as client:
-            session, loop = await load.armed_session(client, 60, 1), asyncio.get_running_loop()
+            loop = asyncio.get_running_loop()
+            load.clip()  # now, or the volumes' lease would run out meanwhile
             await loop.run_in_executor(pool, _open_volumes, server.address)
+            session = await load.armed_session(client, 60, 1)
             alone_s, beside_s, volumes_s = [], [], []
             for _ in range(ROUNDS):
-                alone_s += await _trips(session, 3)
-                feeding = loop.run_in_executor(pool, _feed_volumes, 3)
-                beside_s += await _trips(session, 3)
+                alone_s += await _trips(session, _TURN_S)
+                feeding = loop.run_in_executor(pool, _feed_volumes, _TURN_S)
+                beside_s += await _trips(session, _TURN_S)
                 volumes_s += await feeding
             return map(load.p50_p99_ms, (alone_s, beside_s, volumes_s))
 
@@ -146,14 +148,14 @@ def volumes(server):
 
 async def _trips(session, seconds):
     times_s = []
-    async for frame, _ in load.scanner(60, seconds, load.clip()[0][:8] + load.clip()[0][8:0:-1]):
+    async for frame, _ in load.scanner(60, seconds):
         started_s = time.perf_counter()
         await session.track(frame)
         times_s.append(time.perf_counter() - started_s)
     return times_s
 
 
-_SIDE, _VOLUME_HZ = 256, 4
+_SIDE, _VOLUME_HZ, _TURN_S = 256, 4, 3
 _feeder = {}  # the state of the process that feeds volumes
 
 
@@ -163,14 +165,16 @@ def _open_volumes(address):
     from sonolock.volume.views import Example
 
     settings = VolumePhantomSettings()
-    shots = list(VolumePhantom(settings).play(1))
+    # Every volume is drawn beforehand, and sent once: a loop would spare the scene its work.
+    phantom = VolumePhantom(settings)
+    shots = [phantom.at(n / _VOLUME_HZ) for n in range(ROUNDS * _TURN_S * _VOLUME_HZ)]
     library, _ = build_library([Example(shots[0].frame, shots[0].mask)])
     padding = [(0, _SIDE - side) for side in shots[0].frame.pixels.shape]
-    cubes = [np.pad(shot.frame.pixels, padding) for shot in shots]
+    cubes = (np.pad(shot.frame.pixels, padding) for shot in shots)
     client, spacing_mm = Client(address), (settings.spacing_mm,) * 3
     session = client.session(spacing_mm, frame_period_s=1 / _VOLUME_HZ, max_age_s=5, lease_s=6)
     session.init_target(library.to_bytes())
-    _feeder.update(session=session, cubes=itertools.cycle(cubes + cubes[-2:0:-1]))
+    _feeder.update(session=session, cubes=cubes)
 
 
 def _feed_volumes(seconds):

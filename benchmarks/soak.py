@@ -142,9 +142,8 @@ async def overload(server, seconds=8, landmarks=12):
     async with AsyncClient(server.address) as client:
         async with await load.armed_session(client, HZ, landmarks) as probe:
             cpu = psutil.Process(server.process.pid).cpu_times
-            before_s, frames = sum(cpu()[:2]), load.clip()[0]
-            for frame in frames:
-                await probe.track(frame)
+            before_s = sum(cpu()[:2])
+            frames = await load.stream(probe, HZ, 4)  # in real time, as the scene's work goes by it
             capacity_hz = len(frames) / (sum(cpu()[:2]) - before_s)
         count = round(2 * capacity_hz / HZ)
         sessions = await load.armed_sessions(client, count, HZ, landmarks)
