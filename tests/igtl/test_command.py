@@ -78,6 +78,7 @@ def test_the_pages_rehearsal_ends_with_the_beam_on_and_then_off():
         ("--listen 0.0.0.0:0", "--allow-insecure"),
         ("--pose Probe", "need --image-to-probe"),
         ("--library absent.library", "cannot read the library"),
+        ("--landmark auto --reference {}/old.json", "cannot go with"),
         ("--window 3", "LOW:HIGH"),
         ("--steady-s 6", "without --breath-hold"),
         ("--reference {}/old.json", "add --confirm-grid"),

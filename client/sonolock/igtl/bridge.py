@@ -12,6 +12,8 @@ from sonolock.core.errors import InvalidInputError, NotFoundError, PreconditionE
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import Purpose
 from sonolock.igtl import reports
+from sonolock.igtl.advice import Adviser
+from sonolock.igtl.choosing import LEAST_S
 from sonolock.igtl.commands import Operator
 from sonolock.igtl.contents import (
     decode_points,
@@ -44,6 +46,7 @@ class Bridge:
             self.viewers = Hub(settings.listen_images, None, settings.allow_insecure)
         self._settings, self._keeper = settings, SessionKeeper(settings, client)
         self._scanner, self._operator = Scanner(settings, self._hold), Operator()
+        self._adviser = Adviser()
         self._fault: Fault | None = Fault(HoldReason.SILENCE, "no image has come yet")
         self._fault_at_s = 0.0
         self._must_disarm = False
@@ -79,6 +82,8 @@ class Bridge:
             async with asyncio.TaskGroup() as tasks:
                 for loop in (self._scanner.run, self._feed, self._beat, self._keeper.keep):
                     tasks.create_task(loop())
+                if self._settings.chooses_landmarks:
+                    tasks.create_task(self._choose_landmarks())
         except ExceptionGroup as errors:
             self._has_failed = True
             if isinstance(first := errors.exceptions[0], SonolockError):
@@ -119,11 +124,24 @@ class Bridge:
             await session.disarm()
             self._must_disarm = False
         result = await session.track(scan.frame, pose_age_s=scan.pose_age_s)
+        self._adviser.hear(result)
         well_for_s = scan.frame.captured_at_s - self._fault_at_s
         if self._fault and not self._must_disarm and well_for_s > self._settings.session.dwell_s:
             log.info("images are being tracked")
             self._fault = None
         self._tell(result, scan if result.captured_at_s == scan.frame.captured_at_s else None)
+
+    async def _choose_landmarks(self) -> None:
+        """Keep trying until the session has landmarks, whoever places them."""
+        log.info("landmarks will be chosen after %g s of free breathing", LEAST_S)
+        while not (self.session and self._operator.breaths.span_s >= LEAST_S):
+            await asyncio.sleep(HEARTBEAT_S)
+        while not self._latest().landmarks:
+            answer = await self._operate(self._operator.seed_best)
+            log.info("%s", answer)
+            if answer and not answer.startswith("error"):
+                return
+            await asyncio.sleep(LEAST_S)
 
     # The gate
 

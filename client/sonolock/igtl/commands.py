@@ -7,15 +7,17 @@ from pathlib import Path
 
 from sonolock.client import AsyncSession, SessionInfo
 from sonolock.core.errors import InvalidInputError, NotFoundError, PreconditionError, SonolockError
-from sonolock.core.frame import Vector
+from sonolock.core.frame import Frame, Vector
 from sonolock.core.settings import Window
 from sonolock.core.state import check_name
+from sonolock.igtl.advice import describe_gate
+from sonolock.igtl.choosing import LastBreaths
 from sonolock.igtl.contents import Point
 from sonolock.igtl.references import write_reference
 from sonolock.igtl.scans import Scan
 
 HELP = (
-    "commands: status | landmark NAME=X,Y | remove NAME | freeze | unfreeze | "
+    "commands: status | landmark NAME=X,Y | landmark auto | remove NAME | freeze | unfreeze | "
     "window LOW:HIGH,LOW:HIGH[,LOW:HIGH] | zero [SECONDS] | save FILE | arm REVISION | disarm"
 )
 _HISTORY_FRAMES, _HISTORY_BYTES = 256, 64 << 20
@@ -49,7 +51,7 @@ def _limits(text: str) -> tuple[float, float]:
 def _parse_landmark(text: str) -> tuple[str, Vector]:
     name, _, point = text.rpartition("=")
     if not (name and re.fullmatch(r"\s*-?\d+(\.\d*)?\s*,\s*-?\d+(\.\d*)?\s*", point)):
-        raise InvalidInputError(f"a landmark is NAME=X,Y in pixels, not {text!r}")
+        raise InvalidInputError(f"a landmark is NAME=X,Y in pixels, or auto, not {text!r}")
     check_name(name.strip())
     return name.strip(), tuple(map(float, point.split(",")))
 
@@ -59,10 +61,12 @@ class Operator:
 
     def __init__(self) -> None:
         self.frozen: Scan | None = None  # what clients are shown, and click on
+        self.breaths = LastBreaths()
         self._recent: deque[Scan] = deque()
         self._lists: dict[str, dict[str, Vector]] = {}  # the last POINT message of each device
 
     def remember(self, scan: Scan) -> None:
+        self.breaths.add(scan.frame)
         self._recent.append(scan)
         kept = min(_HISTORY_FRAMES, _HISTORY_BYTES // scan.frame.pixels.nbytes + 1)
         while len(self._recent) > kept:
@@ -73,10 +77,12 @@ class Operator:
         verb, _, rest = " ".join(text.split()).partition(" ")
         match verb.lower(), rest:
             case "status", "":
-                return describe(await session.info())
+                return f"{describe(await session.info())}; {describe_gate(session.latest)}"
+            case "landmark", _ if rest.lower() == "auto":
+                return await self.seed_best(session)
             case "landmark", _:
                 name, point_px = _parse_landmark(rest)
-                return await self.seed(session, self._shown(), {name: point_px})
+                return await self.seed(session, self._shown().frame, {name: point_px})
             case "remove", _:
                 return describe(await session.remove_landmark(rest))
             case "freeze", "":
@@ -122,15 +128,19 @@ class Operator:
                     await session.remove_landmark(name)
                     answers.append(f"removed {name}")
                 elif listed[name] != before.get(name):
-                    answers.append(await self.seed(session, scan, {name: scan.to_px(listed[name])}))
+                    point_px = scan.to_px(listed[name])
+                    answers.append(await self.seed(session, scan.frame, {name: point_px}))
             except SonolockError as error:
                 if name in listed or not isinstance(error, NotFoundError):
                     answers.append(f"error: point {name!r}: {error}")
         return "; ".join(answers) or None
 
+    async def seed_best(self, session: AsyncSession) -> str:
+        return await self.seed(session, *await self.breaths.choose(session))
+
     @staticmethod
-    async def seed(session: AsyncSession, scan: Scan, points_px: dict[str, Vector]) -> str:
-        reports = await session.init_landmarks(scan.frame, points_px)
+    async def seed(session: AsyncSession, frame: Frame, points_px: dict[str, Vector]) -> str:
+        reports = await session.init_landmarks(frame, points_px)
         return "; ".join(
             ", warning: ".join([f"placed {name}, quality {report.quality:.2f}", *report.warnings])
             for name, report in reports.items()

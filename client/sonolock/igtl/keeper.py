@@ -135,7 +135,7 @@ class SessionKeeper:
         if not info.landmarks and settings.library:
             await session.init_target(settings.library)
         if not info.landmarks and settings.landmarks_px:
-            log.info("%s", await Operator.seed(session, first, dict(settings.landmarks_px)))
+            log.info("%s", await Operator.seed(session, first.frame, dict(settings.landmarks_px)))
         if reference:
             await session.set_reference(reference)
 

@@ -27,6 +27,7 @@ class BridgeSettings:
     session: SessionSettings = field(default_factory=lambda: SessionSettings(purpose=Purpose.LIVE))
     session_id: str | None = None
     landmarks_px: Mapping[str, Vector] = field(default_factory=dict)  # on the first frame
+    chooses_landmarks: bool = False  # from the first breaths, in place of those
     library: bytes = b""
     reference: Reference | None = None
     confirm_grid: bool = False  # the user vouches for the grid of a reference that names none

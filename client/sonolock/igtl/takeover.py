@@ -21,6 +21,7 @@ _TIMING_OPTIONS = {
     "dwell_s": "--dwell-ms",
 }
 _PLAIN_OPTIONS = {"quorum": "--quorum", "steady_s": "--steady-s", "steady_mm": "--steady-mm"}
+_FLAGS = {"breath_hold": "--breath-hold", "still_phantom": "--still-phantom"}
 
 
 async def await_no_feeder(session: AsyncSession) -> None:
@@ -50,8 +51,11 @@ def differences(info: SessionInfo, ours: SessionSettings, reference: Reference |
         for name, option in _PLAIN_OPTIONS.items()
         if getattr(theirs, name) != getattr(ours, name)
     ]
-    if theirs.breath_hold != ours.breath_hold:
-        found.append(f"it {'has' if theirs.breath_hold else 'lacks'} --breath-hold")
+    found += [
+        f"it {'has' if getattr(theirs, name) else 'lacks'} {flag}"
+        for name, flag in _FLAGS.items()
+        if getattr(theirs, name) != getattr(ours, name)
+    ]
     if theirs.purpose is not ours.purpose:
         found.append(f"it is {theirs.purpose}")
     if not _is_same_calibration(theirs.calibration, ours.calibration):

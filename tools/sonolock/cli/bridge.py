@@ -58,7 +58,12 @@ def command(
         Path | None, _option("Room", "FILE", "A fixed probe's pose, in place of --pose.")
     ] = None,
     landmark: Annotated[
-        list[str] | None, _option("Gate", "[NAME=]X,Y", "A pixel of the first frame. Repeatable.")
+        list[str] | None,
+        _option(
+            "Gate",
+            "[NAME=]X,Y|auto",
+            "A pixel of the first frame; repeatable. `auto` chooses from the first breaths.",
+        ),
     ] = None,
     library: Annotated[Path | None, _option("Gate", "FILE", "The target, for volumes.")] = None,
     window: Annotated[
@@ -84,6 +89,10 @@ def command(
     steady_mm: Annotated[
         float, _option("Gate", "MM", "How far the target may stray in a breath-hold.")
     ] = _BRIDGE.session.steady_mm,
+    still_phantom: Annotated[
+        bool,
+        _option("Gate", None, "Gate without a breath. Never for a patient.", "--still-phantom"),
+    ] = False,
     listen: Annotated[
         str, _option("Clients", "HOST:PORT", "Where positions and the gate are served.")
     ] = _BRIDGE.listen,
@@ -115,6 +124,12 @@ def command(
     usual = _BRIDGE.session
     if not breath_hold and (steady_s, steady_mm) != (usual.steady_s, usual.steady_mm):
         raise InvalidInputError("--steady-s and --steady-mm do nothing without --breath-hold")
+    is_auto = options.is_auto(landmark or [])
+    if is_auto and (library or reference or still_phantom):
+        raise InvalidInputError(
+            "--landmark auto chooses new points in 2D images that breathe, so it cannot go with "
+            "--library, --reference or --still-phantom"
+        )
     calibration = _calibration(image_to_probe, pose, probe_to_room, 3 if library else 2)
     limits = parse_window(window) if window else None
     if calibration and limits and len(limits.low_mm) != 3:
@@ -151,9 +166,11 @@ def command(
             breath_hold=breath_hold,
             steady_s=steady_s,
             steady_mm=steady_mm,
+            still_phantom=still_phantom,
         ),
         session_id=session,
-        landmarks_px=options.parse_landmarks(landmark or []),
+        landmarks_px={} if is_auto else options.parse_landmarks(landmark or []),
+        chooses_landmarks=is_auto,
         library=_library_bytes(library) if library else b"",
         reference=_reference(reference, confirm_grid, calibration is not None),
         confirm_grid=confirm_grid,
