@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sonolock.analysis import breath_holds
 from sonolock.analysis.breathing import Breath, Breathing
 from sonolock.analysis.figures import draw_fraction, draw_study
 from sonolock.analysis.files import Row, by_axis, write_rows
@@ -24,6 +25,7 @@ FIGURE = "figure"
 _FILES = (
     *("tracks.csv", "tracks.mrk.json", "landmarks.csv", "motion.csv", "breaths.csv", "windows.csv"),
     *("results.csv", "holds.csv", "reasons.csv", "journal.csv", f"{FIGURE}.svg", f"{FIGURE}.pdf"),
+    "breath_holds.csv",
 )
 _JOURNAL = ("time_s", "time", "kind", "author", "detail", "beam_on", "reasons")
 
@@ -39,6 +41,7 @@ class Findings:
     landmarks: Sequence[Row] = ()
     windows: Sequence[Trial] = ()
     reasons: Sequence[Row] = ()
+    breath_holds: Sequence[Row] = ()
     entries: Mapping[str, Sequence[Row]] = field(default_factory=dict)  # the journal's, by kind
     provenance: Mapping[str, str] = field(default_factory=dict)
     opened_utc_s: float = 0.0
@@ -95,6 +98,8 @@ def _examine_fraction(one: Input, folder: Path, progress: Progress) -> Findings:
     write_rows(folder / "holds.csv", ("start_s", "length_s", "reasons"), fraction.beam.holds())
     write_rows(folder / "reasons.csv", ("reason", "holds", "held_s"), reasons)
     write_rows(folder / "journal.csv", _JOURNAL, entries)
+    if fraction.breath_holds:
+        write_rows(folder / "breath_holds.csv", breath_holds.COLUMNS, fraction.breath_holds)
     if fraction.breathing:
         _write_breaths(folder, fraction.breathing)
     draw_fraction(fraction, folder / FIGURE)
@@ -110,11 +115,13 @@ def _examine_fraction(one: Input, folder: Path, progress: Progress) -> Findings:
     for entry in entries:
         by_kind.setdefault(str(entry["kind"]), []).append(entry)
     by_kind.pop("gate", None)  # there are several in every breath, which the holds sum up
+    by_kind.pop("breath_hold", None)  # these have a table of their own
     return Findings(
         one,
         columns=fraction.columns(),
         notes=fraction.notes(),
         reasons=reasons,
+        breath_holds=fraction.breath_holds,
         entries=by_kind,
         provenance=provenance,
         opened_utc_s=header.opened_utc_s,

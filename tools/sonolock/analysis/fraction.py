@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from sonolock.analysis.beam import Beam
+from sonolock.analysis.breath_holds import list_breath_holds, sum_up
 from sonolock.analysis.breathing import Breathing, find_breathing
 from sonolock.analysis.files import Row, axes, by_axis
 from sonolock.analysis.motion import Motion, range_mm
@@ -51,6 +52,10 @@ class Fraction:
     def breathing(self) -> Breathing | None:
         return find_breathing(self.steady) if self.steady.seen.sum() > 1 else None
 
+    @cached_property
+    def breath_holds(self) -> list[Row]:
+        return list_breath_holds(self.recording, self.journal, self.recorded)
+
     def columns(self) -> Row:
         coverage, beam, target = self.recording.coverage, self.beam, self.recorded.target
         opened = datetime.fromtimestamp(coverage.start_utc_s).astimezone()
@@ -66,6 +71,7 @@ class Fraction:
             "holds": len(beam.holds()),
             "edits": sum(entry.kind is EntryKind.EDIT for entry in self.journal),
         }
+        row |= sum_up(self.breath_holds, self.recorded)
         if self.breathing:
             row["axes"] = "room" if self.recorded.in_room else "image"
             row["available_percent"] = target.part(target.seen.cumsum() > 0).available_percent

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jinja2
 
+from sonolock.analysis import breath_holds
 from sonolock.analysis.figures import draw_cohort, draw_course
 from sonolock.analysis.files import Cell, Row, axes, write_rows
 from sonolock.analysis.findings import FIGURE, Findings, folder_of
@@ -22,6 +23,7 @@ COLUMNS = [
     *(*axes("drift_{}_mm"), *axes("margin_{}_mm"), *axes("axis_{}")),
     *("session", "opened", "complete", "axes", "armed_s", "beam_on_s", "duty_percent", "holds"),
     *("edits", "residual_mm", "distance_p95_mm", "distance_max_mm", *axes("offset_{}_mm")),
+    *breath_holds.SUMMARY_COLUMNS,
     *("notes", "error"),
 ]
 
