@@ -85,8 +85,8 @@ def test_a_cough_at_exhale_takes_the_phase_away():
 
 @pytest.mark.parametrize(
     "swing_mm",
-    [0 * TIMES_S, 0.3 * TIMES_S, 6 * np.sin(1.5 * TIMES_S), 4 * np.sin(3.5 * TIMES_S) ** 4],
-    ids=["still", "drift", "sine", "heart"],
+    [0 * TIMES_S, 0.3 * TIMES_S, 4 * np.sin(3.5 * TIMES_S) ** 4],
+    ids=["still", "drift", "heart"],
 )
 def test_what_does_not_show_an_inhale_has_no_phase(swing_mm):
     assert np.isnan(follow(TIMES_S, np.outer(swing_mm, (0.6, 0.8)))[1]).all()
@@ -104,3 +104,8 @@ def test_memory_does_not_grow():
         list(map(breath.update, half.tolist(), map(tuple, breathing(0)(half).tolist())))
         sizes.append(len(pickle.dumps(breath)))
     assert sizes[1] < sizes[0] + 50
+
+
+def test_a_symmetric_breath_has_a_phase_that_never_flips():
+    phases = follow(TIMES_S, np.outer(6 * np.sin(1.5 * TIMES_S), (0.6, 0.8)))[1][TIMES_S > 15]
+    assert np.abs((np.diff(phases) + 0.5) % 1 - 0.5).max() < 0.1

@@ -22,7 +22,7 @@ MIN_DEPTH_MM = 3.0  # a smaller swing cannot be told from the heartbeat and nois
 RETURN = 0.3  # a turn is noticed after this share of the way back
 MIN_LEAN = 0.02  # a sine leans by 0, and Lujan's waveform by 0.125
 TIMING = 0.25  # the share of a breath by which a turn may be early or late
-SHAPE = 0.45  # the share of the depth by which the point may be off a usual breath's course
+SHAPE = 0.6  # the share of the depth by which the point may be off a usual breath's course
 
 
 class BreathState(NamedTuple):
@@ -52,8 +52,8 @@ class Breath:
     """Follows one point, from samples about `period_s` apart.
 
     The image does not say which way is inhale. It is inferred from the liver dwelling longest at
-    exhale. So breathing that dwells equally at both ends has no phase, and breathing that pauses
-    at every inhale, as some coaching asks, has one that is off by half a breath.
+    exhale. So the phase may be off by half a breath if the breathing dwells equally at both ends,
+    and is if it pauses at every inhale, as some coaching asks.
     """
 
     def __init__(self, period_s: float) -> None:
@@ -63,6 +63,7 @@ class Breath:
         self._turns = _Turns(0.0, ())
         self._course: _Course | None = None
         self._leans: deque[Vector] = deque(maxlen=16)  # which way is inhale outlasts a gap
+        self._inhale_mm: Vector | None = None
 
     def update(self, time_s: float, position_mm: Vector) -> BreathState:
         """Take the next sample. Skip the frames in which the point was not seen."""
@@ -120,14 +121,19 @@ class Breath:
         return _Course(zero_s, breath_s, fall_s / breath_s, last.position_mm, depth_mm)
 
     def _is_inhale(self, swing_mm: Vector) -> bool | None:
-        """Whether a swing went away from where the point dwells, or None if breaths disagree."""
+        """Whether a swing went away from where the point dwells, or None until we can guess.
+
+        The first guess stands until the breaths clearly contradict it, so the phase does not flip.
+        """
         count, length_mm = len(self._leans), math.hypot(*swing_mm)
-        if count < 3:
+        if count < 2:
             return None
         leans = [sum(map(mul, lean, swing_mm)) / length_mm for lean in self._leans]
         mean = sum(leans) / count
         standard_error = math.dist(leans, [mean] * count) / math.sqrt(count * (count - 1))
-        return mean < 0 if abs(mean) > MIN_LEAN + 2 * standard_error else None
+        if self._inhale_mm is None or (count > 2 and abs(mean) > MIN_LEAN + standard_error):
+            self._inhale_mm = swing_mm if mean < 0 else tuple([-mm for mm in swing_mm])
+        return bool(sum(map(mul, self._inhale_mm, swing_mm)) > 0)
 
 
 class _Turns:

@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -84,10 +85,11 @@ class MotionModel:
         for _ in range(3):
             weighted = design.T * weights.ravel()
             precision = weighted @ design + _PRIOR
-            terms_mm = np.linalg.solve(precision, weighted @ moves_mm.ravel())
+            covariance = np.asarray(cv2.invert(precision, flags=cv2.DECOMP_CHOLESKY)[1], np.float64)
+            terms_mm = covariance @ (weighted @ moves_mm.ravel())
             residuals_mm = moves_mm - (design @ terms_mm).reshape(-1, 2)
             weights = 1 / (variances + (residuals_mm**2).sum(1, keepdims=True) / 2)
-        return Fit(terms_mm, np.linalg.inv(precision), flow, weights)
+        return Fit(terms_mm, covariance, flow, weights)
 
     def learn(self, flow: Flow, breath_mm: complex, kept: float) -> None:
         """Take in the moves of one breath step, and keep a share of what was known before."""
