@@ -88,6 +88,8 @@ class Geometry:
 
     def is_same_grid(self, other: "Geometry") -> bool:
         """Whether both have the same pixels in the same places, apart from rounding in a file."""
+        if self == other:
+            return True
         if self.size_px != other.size_px:
             return False
         corners_px = np.vstack([np.zeros(self.ndim), np.diag(self.size_px)])
