@@ -22,13 +22,34 @@ _CHANGING_SHARE = 0.1
 _ROUNDING_GREY = 0.6  # what rounding and video compression can change in a block's mean
 _NOISIEST_GREY = 10.0  # a grabber with a standard deviation of 4; more than that is speckle
 _LEAP = 1.5  # times the largest recent step between frames
-# Shares of the smallest step that was seen during set-up.
-_REPEAT_SHARE, _AVERAGED_SHARE = 0.55, 0.4
+# Shares of the least step, and of the least change of step, that set-up showed.
+_REPEAT_SHARE, _AVERAGED_SHARE = 0.55, 0.55
 _SET_UP_S = 4.0  # a breath, and so a moment of rest
-_QUIET_S = 0.3  # this long without a full step is no chance, nor a repeated frame of video
-_AVERAGED_FOR_S = 5.0  # Averaging shows only at rest, so the finding must outlast a breath.
+_QUIET_S = 0.3  # this long without the scanner's noise is no chance, nor a repeated frame
+_AVERAGED_FOR_S = 5.0  # Averaging shows best at rest, so the finding must outlast a breath.
 _QUARTERS = np.full(4, 0.25, np.float32)
 _CHEQUER = np.array([0.5, -0.5, -0.5, 0.5], np.float32)
+
+
+class _Noise:
+    """A measure of change between frames, and the least that it has been: the scanner's noise."""
+
+    def __init__(self) -> None:
+        self.latest = self._recent = self._least = math.inf
+        self._level = 1.0
+
+    def add(self, change: float) -> None:
+        # A mean of the last few, since video compression can all but skip a frame.
+        self._recent = change if self.latest == math.inf else (2 * self._recent + change) / 3
+        self.latest = change
+
+    def learn(self, level: float) -> None:
+        if self._recent < self._least:
+            self._least, self._level = self._recent, level
+
+    def least_at(self, level: float) -> float:
+        """Allow for a lower gain, which makes every change smaller."""
+        return self._least * min(level / self._level, 1) if self._least < math.inf else 0.0
 
 
 class Liveness:
@@ -56,9 +77,9 @@ class Liveness:
         self._count = self._eligible = 0  # frames seen, and those of them that are old enough
         self._first_s = self._lively_at_s = 0.0
         self._averaged_until_s = self._repeated_at_s = -math.inf
-        self._is_looping = False
-        self._step = self._quiet_step = self._usual_step = self._least_step = math.inf
-        self._set_up_level = 1.0
+        self._is_looping = self._has_repeated = False
+        self._usual_step, self._last_step = math.inf, np.zeros(_BLOCKS, np.float32)
+        self._steps, self._bends = _Noise(), _Noise()
         self.has_leapt = False  # whether the last step was far larger than those before
 
     def add(self, pixels: Pixels, picture: Pixels, time_s: float) -> None:
@@ -68,26 +89,33 @@ class Liveness:
         self._squares[row], self._times_s[row] = cv2.norm(blocks, cv2.NORM_L2SQR), time_s
         self._count += 1
         if self._count == 1:
-            self._first_s = self._lively_at_s = time_s
+            self._first_s = self._lively_at_s = self._repeated_at_s = time_s  # a seed may repeat
             return
-        self._step = cv2.norm(blocks, self._blocks[row - 1], cv2.NORM_L1) / _BLOCKS
-        self.has_leapt = self._step > _LEAP * self._usual_step
-        self._usual_step = max(self._step, 0.95 * self._usual_step if self._count > 2 else 0)
+        step = blocks - self._blocks[row - 1]
+        size = cv2.norm(step, cv2.NORM_L1) / _BLOCKS
+        self.has_leapt = size > _LEAP * self._usual_step
+        self._usual_step = max(size, 0.95 * self._usual_step if self._count > 2 else 0)
+        self._steps.add(size)
+        if self._count > 2:
+            self._bends.add(cv2.norm(step, self._last_step, cv2.NORM_L1) / _BLOCKS)
+        self._last_step = step
 
     def judge(self, after_s: float, is_thorough: bool, is_set_up: bool) -> HoldReason | None:
         """Compare the last frame with the one `after_s` before and, if thorough, with all."""
         row = (self._count - 1) % _REMEMBERED_FRAMES
         time_s, level = float(self._times_s[row]), math.sqrt(self._squares[row])
         is_learning = is_set_up or time_s < self._first_s + _SET_UP_S
-        # A lower gain makes every step smaller.
-        least = 0.0 if is_learning else self._least_step * min(level / self._set_up_level, 1)
-        repeat = self._find_repeat(row, time_s - after_s, is_thorough, _REPEAT_SHARE * least)
-        # A mean of the last few steps, since video compression can all but skip one.
-        self._quiet_step = min(self._quiet_step, self._usual_step)
-        self._quiet_step += (self._step - self._quiet_step) / 3
-        if is_learning and self._quiet_step < self._least_step and time_s > self._repeated_at_s + 1:
-            self._least_step, self._set_up_level = self._quiet_step, level
-        if not self._step < _AVERAGED_SHARE * least or least == math.inf:
+        least_step, least_bend = (
+            0.0 if is_learning else one.least_at(level) for one in (self._steps, self._bends)
+        )
+        is_thorough |= self._has_repeated  # so that no frame slips between a freeze and a loop
+        repeat = self._find_repeat(row, time_s - after_s, is_thorough, _REPEAT_SHARE * least_step)
+        self._has_repeated = repeat is not None
+        if is_learning and not repeat and time_s > self._repeated_at_s + 1:
+            self._steps.learn(level)
+            self._bends.learn(level)
+        # Averaging smooths the picture's course in time, so each step is much like the last.
+        if self._bends.latest >= _AVERAGED_SHARE * least_bend:
             self._lively_at_s = time_s
         if repeat:
             self._repeated_at_s, self._lively_at_s = time_s, time_s - _QUIET_S / 2
@@ -110,12 +138,17 @@ class Liveness:
             kept = slice(self._count)
             distances = self._squares[kept] - 2.0 * (self._blocks[kept] @ self._blocks[row])
             distances[self._times_s[kept] >= before_s] = np.inf
-            self._is_looping = self._repeats(row, int(distances.argmin()), least)
+            nearest = int(distances.argmin())
+            # One likeness may be chance. In a loop the frame before repeats too, played either way.
+            neighbours = [(nearest + step) % _REMEMBERED_FRAMES for step in (-1, 0, 1)]
+            self._is_looping = self._repeats(row, nearest, least) and any(
+                self._repeats(row - 1, other, least) for other in neighbours if other != row - 1
+            )
         return HoldReason.LOOPED_IMAGE if self._is_looping else None
 
     def _repeats(self, row: int, earlier: int, least: float) -> bool:
         changes = cv2.absdiff(self._blocks[row], self._blocks[earlier]).ravel()
-        if cv2.norm(changes, cv2.NORM_L1) / _BLOCKS < least < math.inf:
+        if cv2.norm(changes, cv2.NORM_L1) / _BLOCKS < least:
             return True
         rank = int((1 - _CHANGING_SHARE) * _BLOCKS)
         change = float(np.partition(changes, rank)[rank])
