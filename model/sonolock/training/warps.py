@@ -43,7 +43,8 @@ def _flowed(before: Frame, after: Frame, points_px: Floats) -> Floats:
     """Return where points went, or NaN where the flow back does not agree."""
     spacing_mm = np.array(before.geometry.spacing_mm)
     window_px = np.maximum(_FLOW_WINDOW_MM / spacing_mm, 5).astype(int).tolist()
-    places_px, trusted = [np.nan_to_num(points_px).astype(np.float32)], True
+    places_px = [np.nan_to_num(points_px).astype(np.float32)]
+    trusted = np.ones(len(points_px), bool)
     for a, b in ((before, after), (after, before)):
         found_px, found, _ = cv2.calcOpticalFlowPyrLK(
             a.pixels, b.pixels, places_px[-1], places_px[-1].copy(), winSize=window_px, maxLevel=2
@@ -51,7 +52,7 @@ def _flowed(before: Frame, after: Frame, points_px: Floats) -> Floats:
         places_px.append(np.asarray(found_px, np.float32))
         trusted &= found.ravel() > 0
     trusted &= np.linalg.norm((places_px[2] - points_px) * spacing_mm, axis=1) < _ROUND_TRIP_MM
-    return np.where(np.asarray(trusted)[:, None], places_px[1], np.nan).astype(np.float64)
+    return np.where(trusted[:, None], places_px[1], np.nan).astype(np.float64)
 
 
 def _moved(
