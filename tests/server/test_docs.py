@@ -41,6 +41,14 @@ def test_the_sdks_examples(server, client, scan, capsys, code):
     assert re.search(r"\btracking\b|beam on|room-1", capsys.readouterr().out)
 
 
+@pytest.mark.parametrize(
+    "code", blocks("local.md", "python") + blocks("../README.md", "python")[:1], ids=len
+)
+def test_the_librarys_examples(scan, capsys, code):
+    exec(code, {"frames": np.array(scan)})
+    assert re.search(r"\btracking\b", capsys.readouterr().out)
+
+
 @pytest.mark.skipif(not shutil.which("grpcurl"), reason="grpcurl is not installed")
 def test_the_grpcurl_example(server, scan, tmp_path):
     (script,) = blocks("api.md", "sh")
@@ -67,6 +75,6 @@ def test_every_rpc_is_described():
 
 def test_every_hazards_test_exists():
     named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/safety.md").read_text()))
-    source = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
+    source = "".join(path.read_text() for path in ROOT.glob("tests/*/test_*.py"))
     assert named
     assert named <= set(re.findall(r"def (test_\w+)", source))
