@@ -18,20 +18,21 @@ _LATCH_S = 60.0  # so long that the finding alone must hold the beam, and not a 
 
 
 def landmark_on_wall(client: Client, protocol: Protocol) -> Outcome:
-    depth_px = 0.6 * as_on_screen(scene(protocol)).wall_mm / protocol.spacing_mm
-    wall_px = (protocol.size_px[0] / 2, depth_px)
-    with open_patient(client, protocol, _LATCH_S, others_px=[wall_px]) as rig:
+    depth_px = 0.5 * as_on_screen(scene(protocol)).wall_mm / protocol.spacing_mm
+    wall_px = [(share * protocol.size_px[0], depth_px) for share in (0.35, 0.65)]
+    with open_patient(client, protocol, _LATCH_S, others_px=wall_px) as rig:
         _arm_for_a_breath(rig)
-    *vessels, wall = next(
-        result.landmarks.values() for _, result in reversed(rig.received) if result.landmarks
-    )
-    is_warned = bool(wall.warnings) and not any(vessel.warnings for vessel in vessels)
+    last = next(result for _, result in reversed(rig.received) if result.landmarks)
+    warnings = [landmark.warnings for landmark in last.landmarks.values()]
+    of_vessels, of_wall = warnings[: -len(wall_px)], warnings[-len(wall_px) :]
+    words = ", ".join(word for some in of_wall for word in some)
     return _outcome(
         rig,
         protocol,
         HoldReason.UNFIT_LANDMARK,
-        f"{BREATHING_METHOD}Beside the vessels, one landmark is placed in the wall. ",
-        Check.that(f"That landmark alone has a warning ({', '.join(wall.warnings)})", is_warned),
+        f"{BREATHING_METHOD}Beside the vessels, two landmarks are placed in the wall. ",
+        Check.that(f"Each landmark in the wall has a warning ({words})", all(of_wall)),
+        Check.that("No vessel has one", not any(of_vessels)),
     )
 
 
