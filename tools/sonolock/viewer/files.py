@@ -18,8 +18,9 @@ from sonolock.core.state import TARGET_NAME, Reference, Status, check_points
 from sonolock.local import Session
 from sonolock.local.files import settings_for
 from sonolock.motion.recent import LONGEST_S
-from sonolock.motion.rule import Freshness, SetUp, reasons_to_hold
+from sonolock.motion.rule import ADVICE, Freshness, SetUp, reasons_to_hold
 from sonolock.session.estimator import Measurement, TargetEstimator
+from sonolock.session.watch import Verdict
 from sonolock.sources import Source, open_source
 from sonolock.viewer.commands import Command, Place, Remove, SetScale, SetWindow, Zero, existing
 from sonolock.viewer.history import Sample
@@ -196,7 +197,9 @@ class FileReel:
         """Judge kept positions as a session would. Only the frame's geometry is used."""
         time_s = self.time_of(index)
         seen = {n: t.seen[index - t.start] for n, t in self._tracks.items() if t.start <= index}
-        measured = Measurement(replace(any_frame, captured_at_s=time_s), seen)
+        warnings = {name: one.warnings for name, one in seen.items() if one.warnings}
+        scene = Verdict(unconfirmed=set(warnings), warnings=warnings)
+        measured = Measurement(replace(any_frame, captured_at_s=time_s), seen, scene=scene)
         estimate = estimator.estimate(measured, self._tracks)
         # The page itself shows whether a file has a reference and a window.
         set_up = SetUp(has_reference=True)
@@ -204,6 +207,7 @@ class FileReel:
         findings -= {HoldReason.NO_WINDOW}
         return Result(
             reasons=tuple(reason for reason in HoldReason if reason in findings),
+            detail=next((words for reason, words in ADVICE.items() if reason in findings), ""),
             captured_at_s=time_s,
             landmarks={name: estimate.landmarks[name] for name in seen},
             target=estimate.findings.target,

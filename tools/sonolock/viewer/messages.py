@@ -19,7 +19,7 @@ _NOT_CURRENT = frozenset(
     (
         *(HoldReason.SILENCE, HoldReason.STALE_FRAME, HoldReason.BAD_FRAME, HoldReason.SHUTDOWN),
         *(HoldReason.EXPIRED, HoldReason.DISCONNECTED, HoldReason.FROZEN_IMAGE),
-        HoldReason.TRACKER_FAULT,
+        *(HoldReason.LOOPED_IMAGE, HoldReason.TRACKER_FAULT),
     )
 )
 
@@ -79,6 +79,7 @@ def describe_picture(number: int, still: Still, planes: Sequence[Plane]) -> Json
                 "bound_mm": seen.error_bound_mm,
                 "predicted_px": seen.prediction and seen.prediction.position_px,
                 "apce": seen.apce,
+                "warnings": seen.warnings,
             }
             for name, seen in still.landmarks.items()
         ],

@@ -79,14 +79,15 @@ function newRow(name) {
 function fill(row, scene, name, mark) {
   const [title, state, position, error, apce, quality, actions] = row.children;
   const report = Object.hasOwn(scene.reports, name) ? scene.reports[name] : null;
-  const warnings = report?.warnings.map((code) => `⚠ ${WARNINGS[code] ?? code}`) ?? [];
+  const codes = new Set([...(mark.warnings ?? []), ...(report?.warnings ?? [])]);
+  const warnings = [...codes].map((code) => `⚠ ${WARNINGS[code] ?? code}`);
   row.dataset.state = mark.state;
   title.firstChild.style.color = colourOf(scene, name);
   setText(state, STATES[mark.state]);
   setText(position, mark.position_mm?.map((mm) => mm.toFixed(1).padStart(6)).join(" ") ?? "—");
   setText(error, mark.bound_mm ? bound(mark.bound_mm) : "—");
   setText(apce, mark.apce?.toFixed(0) ?? "—");
-  setText(quality, report ? [report.quality.toFixed(2), ...warnings].join(" ") : "—");
+  setText(quality, [report?.quality.toFixed(2), ...warnings].filter(Boolean).join(" ") || "—");
   quality.classList.toggle("caution", warnings.length > 0);
   for (const button of actions.children) {
     button.disabled = !isEditable;
