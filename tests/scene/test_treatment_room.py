@@ -67,6 +67,14 @@ def test_a_breath_hold_is_not_a_freeze():
     assert run.reasons() <= {Hold.DWELL}
 
 
+def test_a_motion_platforms_sine_is_not_a_loop_even_at_a_low_rate():
+    def sine(time_s):
+        return 0.0, 4 * math.sin(2 * math.pi * time_s / 3), 0.0
+
+    run = treat(shots(sine)[::3], zero=18, frame_period_s=0.25, max_age_s=1)
+    assert run.reasons(start=19) <= BREATHING
+
+
 @pytest.mark.parametrize("sigma", [0.5, 2.5])
 def test_a_noisy_freeze_holds(sigma):
     run = treat(shown(lambda _: noisy(pixels(EVENT - 1), sigma)))

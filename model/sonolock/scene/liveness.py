@@ -25,6 +25,7 @@ _LEAP = 1.5  # times the largest recent step between frames
 # Shares of the least step, and of the least change of step, that set-up showed.
 _REPEAT_SHARE, _AVERAGED_SHARE = 0.55, 0.55
 _SET_UP_S = 4.0  # a breath, and so a moment of rest
+_BRISK_S = 0.09  # Frames further apart differ by motion too, even where the breath turns.
 _QUIET_S = 0.3  # this long without the scanner's noise is no chance, nor a repeated frame
 _AVERAGED_FOR_S = 5.0  # Averaging shows best at rest, so the finding must outlast a breath.
 _QUARTERS = np.full(4, 0.25, np.float32)
@@ -111,7 +112,8 @@ class Liveness:
         is_thorough |= self._has_repeated  # so that no frame slips between a freeze and a loop
         repeat = self._find_repeat(row, time_s - after_s, is_thorough, _REPEAT_SHARE * least_step)
         self._has_repeated = repeat is not None
-        if is_learning and not repeat and time_s > self._repeated_at_s + 1:
+        is_brisk = time_s - self._times_s[row - 1] < _BRISK_S
+        if is_learning and is_brisk and not repeat and time_s > self._repeated_at_s + 1:
             self._steps.learn(level)
             self._bends.learn(level)
         # Averaging smooths the picture's course in time, so each step is much like the last.
