@@ -120,8 +120,7 @@ def test_every_fault_is_held_for_its_reason_and_recovered_from(client):
     with ThreadPoolExecutor(8) as pool:
         ran = pool.map(lambda test: test(client, PATIENT), tests.values())
         outcomes = dict(zip(tests, ran, strict=True))
-    failed = {name: failures(outcome) for name, outcome in outcomes.items()}
-    assert not any(failed.values()), failed
+    assert {name: (failures(o), o.notes) for name, o in outcomes.items() if failures(o)} == {}
     still = {name for name, one in outcomes.items() if "still_phantom" in "".join(one.notes)}
     assert still == {fault.name for fault in FAULTS if not fault.needs_breath}
 

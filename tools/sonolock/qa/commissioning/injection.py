@@ -57,6 +57,7 @@ def inject(client: Client, protocol: Protocol, fault: Fault) -> Outcome:
     named_s = next((at_s for at_s, result in holds if fault.reason in result.reasons), math.nan)
     back_ms = 1000 * (back.at_s - end_s) if back else math.nan
     checks = [
+        Check.that("The beam was on when the fault began", during[0].result.beam_on),
         Check("Time to hold", 1000 * (held_s - start_s), "ms", high=hold_ms),
         Check.that(f"The reasons include {fault.reason}", not math.isnan(named_s)),
         Check("Time to that reason", 1000 * (named_s - start_s), "ms"),

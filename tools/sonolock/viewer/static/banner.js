@@ -4,6 +4,7 @@ import { byId, setText } from "./dom.js";
 import { MODES, REASONS } from "./words.js";
 
 const FEED_LOST_MS = 1000; // five heartbeats
+const LONG_CHARS = 160; // more, as with advice, would be cut off at the usual size
 
 let timer = 0;
 let expiry = null;
@@ -52,6 +53,7 @@ function paint(state, verdict, why) {
   byId("banner").dataset.state = state;
   setText(byId("verdict"), verdict);
   setText(byId("why"), why);
+  byId("why").classList.toggle("long", why.length > LONG_CHARS);
 }
 
 function reasonsOf(scene, leftOut) {
