@@ -23,6 +23,7 @@ _SPARSE_S = 1.5  # frames this far apart leave time to search everywhere
 _SURVEY_GAP_S = 0.2
 _MOST_LEAD = 0.3  # a larger lead says no more than the score itself does
 _RIVAL_GAIN = 0.2  # by which a look-alike's score may rise as the breath changes its look
+_REACH_MM = 6.0  # One patch is not enough for a guess that is vaguer than this.
 _PEAK_MM = 0.6  # how far a right peak may be from the true position
 
 
@@ -63,10 +64,12 @@ class Lock:
 
         scene = around.expect(self._key) if around else None
         scene = scene and Expectation(scene.mm + self.centre_offset, scene.sigma_mm)
-        guess = scene or history.beside_others(time_s)
-        coarse += yield from searcher.at(
-            [guess.mm] if guess else [] if coarse else self._next_tiles()
-        )
+        guesses = filter(None, (scene, history.beside_others(time_s)))
+        guess = min(guesses, key=lambda one: one.sigma_mm, default=None)
+        centres = [guess.mm] if guess else []
+        if not coarse and (guess is None or guess.sigma_mm > _REACH_MM):
+            centres += self._next_tiles()
+        coarse += yield from searcher.at(centres)
         found = yield from searcher.confirm(coarse, policy.least_score, most=2)
         probability = weighing.weigh(found, scene)
         if probability >= policy.tracking_probability:

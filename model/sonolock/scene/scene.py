@@ -17,19 +17,17 @@ from sonolock.core.settings import SessionSettings
 from sonolock.core.tracker import Expectation
 from sonolock.scene.change import ChangeWatch
 from sonolock.scene.flow import Sites, View
-from sonolock.scene.keyframes import Comparison, Keyframe, Keyframes, Place, upper_half
+from sonolock.scene.keyframes import Comparison, Keyframes, Place, upper_half
 from sonolock.scene.landmarks import LandmarkCheck
 from sonolock.scene.liveness import Liveness
 from sonolock.scene.motion import STILL_MOBILITY
+from sonolock.scene.places import TRACKER_MM2, expected_place, note_place
 from sonolock.scene.screen import Fan
 
 ANALYSIS_GAP_S = 0.19  # five times a second at the usual frame rates
 _WARY_GAP_S = 0.07  # while the scene may be changing
 _SEARCH_GAP_S = 0.5  # between searches for a fan on a blank screen
 _LEAST_SITES = 12
-_TRACKER_MM2 = 0.5**2  # the variance of a tracked position
-_ANYWHERE_MM = 20.0
-_AGREEMENT_SIGMAS = 3.0
 
 
 @dataclass(eq=False)
@@ -90,17 +88,15 @@ class Scene:
     def expect(self, key: Hashable) -> Expectation | None:
         """See `Surroundings`."""
         learned, frame = self._learned, self._frame
-        if not (learned and frame) or (
-            learned.change.is_suspected and not self._is_due(frame, learned)
-        ):
+        if not (learned and frame):
             return None
-        if (
-            not (seen := self._compare())
-            or not learned.change.recognises(seen)
-            or not (place := self._expected(seen, key))
-        ):
+        if learned.change.is_suspected and not self._is_due(frame, learned):
+            return None  # A picture that is not recognised is the costliest to compare.
+        seen = self._compare(frame, learned)
+        place = expected_place(learned.keyframes, seen, key)
+        if place is None or not learned.change.recognises(seen):
             return None
-        return self._expectation(place.mm - self._to_mm((0.0, 0.0)), place)
+        return Expectation(place.mm - learned.fan.to_mm((0, 0)), math.sqrt(place.variance_mm2))
 
     def last_miss(self, key: Hashable) -> Expectation | None:
         """See `Surroundings`."""
@@ -118,14 +114,13 @@ class Scene:
         else:
             learned.liveness.add(frame.pixels, self._shrunk(frame, learned), time_s)
             is_due = self._is_due(frame, learned) or learned.liveness.has_leapt
-            self.repeat = learned.liveness.judge(
-                self.settings.frozen_after_s, is_due, not self._has_standard
-            )
-            if is_due and (seen := self._compare()):
+            after_s = self.settings.frozen_after_s
+            self.repeat = learned.liveness.judge(after_s, is_due, not self._has_standard)
+            if is_due:
                 self._analysed_at_s = time_s
-                self._digest(learned, frame, seen, tracked_px)
+                self._digest(learned, frame, tracked_px)
             elif self._comparison:  # the tracker has weighed a newer opinion than the last misses
-                self._note_misses(self._comparison, tracked_px)
+                self._note_misses(learned, self._comparison, tracked_px)
         self._frame = self._picture = self._comparison = None
 
     def _is_due(self, frame: Frame, learned: _Learned) -> bool:
@@ -143,7 +138,7 @@ class Scene:
         learned.liveness.add(frame.pixels, picture, time_s)
         for key, point_px in tracked_px.items():
             if point_px:
-                keyframes.all[0].places[key] = Place(self._to_mm(point_px), _TRACKER_MM2)
+                keyframes.all[0].places[key] = Place(fan.to_mm(point_px), TRACKER_MM2)
 
     def _forget(self) -> None:
         self._learned, self._analysed_at_s, self.repeat = None, -math.inf, None
@@ -154,28 +149,24 @@ class Scene:
             self._picture = learned.fan.picture(frame.pixels)
         return self._picture
 
-    def _compare(self) -> Comparison | None:
-        learned, frame = self._learned, self._frame
-        if self._comparison is None and learned and frame:
+    def _compare(self, frame: Frame, learned: _Learned) -> Comparison:
+        if self._comparison is None:
             view = View(learned.fan.texture(self._shrunk(frame, learned)))
-            self._comparison = learned.keyframes.compare(
-                view, frame.captured_at_s, not self.settings.probe_may_move
-            )
+            trusts_wall = not self.settings.probe_may_move
+            self._comparison = learned.keyframes.compare(view, frame.captured_at_s, trusts_wall)
         return self._comparison
 
     def _digest(
-        self,
-        learned: _Learned,
-        frame: Frame,
-        seen: Comparison,
-        tracked_px: Mapping[Hashable, Vector | None],
+        self, learned: _Learned, frame: Frame, tracked_px: Mapping[Hashable, Vector | None]
     ) -> None:
+        """Judge whether the scene has changed and, if it has not, learn from the frame."""
+        seen = self._compare(frame, learned)
         for key in self.checks.keys() - tracked_px.keys():
             del self.checks[key]
             for keyframe in learned.keyframes.all:
                 keyframe.places.pop(key, None)
         self.checks = {key: self.checks.get(key) or LandmarkCheck() for key in tracked_px}
-        places_mm = {key: self._to_mm(px) for key, px in tracked_px.items() if px}
+        places_mm = {key: learned.fan.to_mm(px) for key, px in tracked_px.items() if px}
         brightness = upper_half(self._shrunk(frame, learned)[::6, ::6].ravel())
         watched_mm = [] if self.settings.probe_may_move else list(places_mm.values())
         learned.change.judge(seen, brightness, watched_mm, frame.captured_at_s)
@@ -185,11 +176,11 @@ class Scene:
             self._misses = {}
             return
 
-        expected = self._note_misses(seen, tracked_px)
+        expected = self._note_misses(learned, seen, tracked_px)
         is_standard = not self._has_standard or self.settings.probe_may_move
         new = learned.keyframes.learn(seen, frame.captured_at_s, is_standard)
         for key, point_px in tracked_px.items():
-            self._place(key, new or seen.keyframe, seen, expected[key], places_mm.get(key))
+            note_place(learned.keyframes, seen, new, key, expected[key], places_mm.get(key))
             if point_px and seen.is_linked:
                 check, model = self.checks[key], learned.keyframes.model
                 check.breath.add(seen.breath_mm, seen.keyframe.chain, places_mm[key])
@@ -200,70 +191,12 @@ class Scene:
                     check.is_in_wall = check.is_off_fan or mobility < 2 * STILL_MOBILITY
 
     def _note_misses(
-        self, seen: Comparison, tracked_px: Mapping[Hashable, Vector | None]
+        self, learned: _Learned, seen: Comparison, tracked_px: Mapping[Hashable, Vector | None]
     ) -> dict[Hashable, Place | None]:
-        expected = {key: self._expected(seen, key) for key in tracked_px}
+        expected = {key: expected_place(learned.keyframes, seen, key) for key in tracked_px}
         self._misses = {
-            key: self._expectation(place.mm - self._to_mm(point_px), place)
+            key: Expectation(place.mm - learned.fan.to_mm(point_px), math.sqrt(place.variance_mm2))
             for key, place in expected.items()
             if place and (point_px := tracked_px[key])
         }
         return expected
-
-    def _expected(self, seen: Comparison, key: Hashable) -> Place | None:
-        """Return where the tissue round a landmark says that it is."""
-        assert self._learned
-        keyframes, keyframe = self._learned.keyframes, seen.keyframe
-        place = keyframe.places.get(key)
-        if place is None:  # The landmark is newer than the keyframe, so go by the nearest other.
-            others = [other for other in keyframes.all if key in other.places]
-            if not others:
-                return None
-            other = min(others, key=lambda other: abs(other.breath_mm - keyframe.breath_mm))
-            step_mm, place = keyframe.breath_mm - other.breath_mm, other.places[key]
-            doubt_mm = 1 + abs(step_mm / 2) if other.chain == keyframe.chain else _ANYWHERE_MM
-            place = Place(place.mm + step_mm, place.variance_mm2 + doubt_mm**2)
-        move_mm, sigma_mm = keyframes.model.tissue_move(seen.fit, place.mm)
-        return Place(place.mm + move_mm, place.variance_mm2 + sigma_mm**2)
-
-    def _place(
-        self,
-        key: Hashable,
-        keyframe: Keyframe,
-        seen: Comparison,
-        expected: Place | None,
-        tracked_mm: complex | None,
-    ) -> None:
-        """Note where a landmark lies in a keyframe: the frame's own, or the one that it matched.
-
-        A tracked position that disagrees with the tissue is not believed, or the scene would learn
-        a wrong lock and vouch for it.
-        """
-        assert self._learned
-        is_own = keyframe is not seen.keyframe
-        if expected is None:
-            if tracked_mm is not None:
-                move_mm, _ = self._learned.keyframes.model.tissue_move(seen.fit, tracked_mm)
-                keyframe.places[key] = Place(tracked_mm - move_mm * (not is_own), _TRACKER_MM2)
-            return
-        spread_mm2 = expected.variance_mm2 + _TRACKER_MM2
-        miss_mm = math.inf if tracked_mm is None else tracked_mm - expected.mm
-        agrees = abs(miss_mm) < _AGREEMENT_SIGMAS * math.sqrt(spread_mm2)
-        known = expected if is_own else keyframe.places.get(key)
-        if known and agrees:
-            share = known.variance_mm2 / spread_mm2
-            keyframe.places[key] = Place(
-                known.mm + share * miss_mm, (1 - share) * known.variance_mm2
-            )
-        elif known:
-            keyframe.places[key] = known
-        elif agrees and tracked_mm is not None:
-            self._place(key, keyframe, seen, None, tracked_mm)
-
-    def _to_mm(self, point_px: Vector) -> complex:
-        assert self._learned
-        return self._learned.fan.to_cells(point_px) * self._learned.fan.cell_mm
-
-    @staticmethod
-    def _expectation(point_mm: complex, place: Place) -> Expectation:
-        return Expectation(point_mm, math.sqrt(place.variance_mm2))

@@ -103,6 +103,10 @@ class Fan:
         )
         return complex(x, y)
 
+    def to_mm(self, point_px: Vector) -> complex:
+        """Return a point as x + iy in mm from the first cell."""
+        return self.to_cells(point_px) * self.cell_mm
+
     def to_px(self, place: complex) -> Vector:
         axes = zip((place.real, place.imag), self.box[::-1], self.cell_px, strict=True)
         return tuple([(cell + 0.5) * cell_px - 0.5 + box.start for cell, box, cell_px in axes])
