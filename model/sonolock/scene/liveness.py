@@ -86,7 +86,8 @@ class Liveness:
     def add(self, pixels: Pixels, picture: Pixels, time_s: float) -> None:
         row = self._count % _REMEMBERED_FRAMES
         blocks = np.matmul(_QUARTERS, picture.take(self._cells), out=self._blocks[row])
-        self._corners[row] = pixels.take(self._pixels if pixels.ndim == 2 else 3 * self._pixels + 1)
+        greens = self._pixels if pixels.ndim == 2 else 3 * self._pixels + 1
+        self._corners[row] = pixels.take(greens, mode="clip")  # Pixels may be larger than cells.
         self._squares[row], self._times_s[row] = cv2.norm(blocks, cv2.NORM_L2SQR), time_s
         self._count += 1
         if self._count == 1:

@@ -44,7 +44,8 @@ class ServerCredentials:
             return None
         return grpc.dynamic_ssl_server_credentials(
             self._certificates.configuration,
-            lambda: self._renewed.pop() if self._renewed else None,
+            # gRPC takes None for "no change", which its type stubs do not know.
+            lambda: self._renewed.pop() if self._renewed else None,  # type: ignore[arg-type, return-value]
             require_client_authentication=self._settings.client_ca is not None,
         )
 

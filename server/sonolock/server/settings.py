@@ -146,7 +146,7 @@ def load_settings(file: Path | str | None = None, **flags: object) -> ServerSett
     filed = {} if file is None else _read_settings(file)
     given = {name: value for name, value in flags.items() if value is not None}
     try:
-        return ServerSettings(**filed | environment() | given)
+        return ServerSettings.model_validate(filed | environment() | given)
     except ValidationError as error:
         raise InvalidInputError(explain(error)) from None
 

@@ -33,7 +33,8 @@ def resample(
     voxels = np.pad(voxels[_slices(low, high)], 1)
     from_box = np.eye(4)
     from_box[:3, 3] = low - 1
-    to_scan_px = np.linalg.solve(scan_to_grid_mm @ px_to_mm(scan), px_to_mm(grid) @ from_box)
+    to_grid_mm = scan_to_grid_mm @ px_to_mm(scan)
+    to_scan_px = np.asarray(np.linalg.solve(to_grid_mm, px_to_mm(grid) @ from_box), np.float64)
     inside = _share_inside(voxels, to_scan_px, scan, name)
 
     depth_mm = distance_transform_edt(voxels, grid.spacing_mm[::-1])
