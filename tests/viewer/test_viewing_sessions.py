@@ -83,6 +83,13 @@ def test_a_session_is_set_up_and_armed_without_code(page, view, server, client, 
         info = session.info()
         assert "revision" in viewer.refusal(do="arm", epoch=str(info.epoch), revision=1)
         assert "anew" in viewer.refusal(do="arm", epoch="other", revision=info.revision)
+        page.hover("#arm")
+        page.mouse.down()  # Someone else edits between the press and the release.
+        edited = session.update(dwell_s=info.settings.dwell_s)
+        expect(page.locator("#gate-note")).to_contain_text(f"Revision {edited.revision}")
+        page.mouse.up()
+        expect(page.locator("#refusal")).to_contain_text("check what has changed")
+        assert not session.info().armed
         page.click("#arm")
         expect(page.locator("#verdict")).to_have_text("BEAM ON")
 

@@ -77,6 +77,9 @@ def split_heading(heading: str) -> Heading:
     if len(units) > 1:  # they contradict each other, so neither is taken
         return Heading(words_of(text), None, " ".join(bracketed))
     if unit := units.pop() if units else None:
+        inner = split_heading(text) if text else None
+        if inner and inner.unit == unit:  # `x_mm (mm)` says it twice
+            return Heading(inner.words, unit, remark)
         return Heading(words_of(text) or (unit,), unit, remark)
     if unit := as_unit(text):  # `fps` or `mm/pixel` is both the name and the unit
         return Heading(words if len(words := words_of(text)) == 1 else (unit,), unit, remark)

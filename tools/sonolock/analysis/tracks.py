@@ -79,8 +79,7 @@ def read_tracks(path: Path) -> Tracks:
     """Read the table of `sonolock track`. Only the time and the positions must be there."""
     table = read_table(path)
     names = "time_s", "x_mm", "y_mm", "z_mm", "error_bound_mm"
-    # Above a row of units, a heading's own unit is read as part of its name.
-    time, x, y, z, bound = (table.find(name.replace("_", ""), name) for name in names)
+    time, x, y, z, bound = map(table.find, names)
     if time is None or x is None or y is None or not table.unit(x, like="mm"):
         raise InvalidInputError(
             f"{path} is no table of tracks: it needs the columns time_s, x_mm and y_mm"

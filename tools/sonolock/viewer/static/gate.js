@@ -24,7 +24,15 @@ export function setUpGate(redraw) {
     byId("window").reset();
     redraw();
   });
-  byId("arm").addEventListener("click", () => send({ do: "arm", ...reviewed }));
+  // Arm quotes what was on the screen when the press began, not an edit that came before its release.
+  let pressed = null;
+  for (const type of ["pointerdown", "keydown"]) {
+    byId("arm").addEventListener(type, ({ repeat }) => (pressed = repeat ? pressed : reviewed));
+  }
+  byId("arm").addEventListener("click", () => {
+    send({ do: "arm", ...(pressed ?? reviewed) });
+    pressed = null;
+  });
   byId("disarm").addEventListener("click", () => send({ do: "disarm" }));
 }
 
