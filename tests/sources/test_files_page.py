@@ -93,3 +93,10 @@ def test_an_invalid_plus_frame_keeps_its_row_and_is_not_tracked(tmp_path):
         states = {int(row["frame"]): row["state"] for row in csv.DictReader(file)}
     assert list(states) == list(range(10))
     assert states[2] == states[9] == "tracking" != states[3]
+
+
+def test_a_probe_that_slides_moves_the_anatomy_the_other_way(tmp_path):
+    run(f"sonolock phantom --out a {SMALL}", tmp_path)
+    run(f"sonolock phantom --out b --probe 6,0 {SMALL}", tmp_path)
+    before, after = (np.loadtxt(tmp_path / name / "Annotation" / f"{name}_1.txt") for name in "ab")
+    assert np.allclose(0.5 * (after - before), (0, -6, 0), atol=0.01)

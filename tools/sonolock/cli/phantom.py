@@ -15,6 +15,7 @@ from sonolock.cli.progress import with_progress
 from sonolock.cli.tracking_options import parse_numbers
 from sonolock.core.errors import InvalidInputError, LimitError
 from sonolock.core.frame import Geometry
+from sonolock.phantom.probe import ProbeMove
 from sonolock.phantom.writing import DATA_NAMES, AnyShot, Layout, visible_truth_px, write_sequence
 
 MAX_SIDE_PX = {2: 4096, 3: 512}
@@ -47,6 +48,9 @@ def command(
         list[str] | None,
         _option("FROM,TO", "Hold a deep breath between these seconds. Repeatable."),
     ] = None,
+    probe: Annotated[
+        str | None, _option("MM,DEG", "Slide and rock the probe, as on another day.")
+    ] = None,
     seed: Annotated[int, _option("N", "Another seed is another patient.", min=0)] = 0,
     allow_insecure: Annotated[
         bool, typer.Option("--allow-insecure", help="Listen beyond this computer.")
@@ -60,12 +64,13 @@ def command(
     for flag, value in (("--seconds", seconds), ("--fps", fps), ("--spacing", spacing)):
         if value is not None and not 0 < value < math.inf:
             raise InvalidInputError(f"{flag} must be a positive number, not {value}")
-    if volumes and breath_hold:
-        raise InvalidInputError("only the 2D phantom takes --breath-hold")
+    if volumes and (breath_hold or probe):
+        raise InvalidInputError("only the 2D phantom takes --breath-hold and --probe")
     chosen = {
         "seed": seed,
         "fps": fps,
         "spacing_mm": spacing,
+        "probe": probe and _parse_probe(probe),
         "size_px": size and _parse_size(size, 3 if volumes else 2),
         "lifts_s": tuple(_parse_span(text, "--lift") for text in lift or ()),
         "breath_holds_s": tuple(_parse_span(text, "--breath-hold") for text in breath_hold or ()),
@@ -83,6 +88,15 @@ def _parse_span(text: str, flag: str) -> tuple[float, float]:
     if not 0 < from_s < to_s:  # the landmarks are chosen on the first frame
         raise InvalidInputError(f"{flag} must start after 0 s and end after it starts, not {text}")
     return from_s, to_s
+
+
+def _parse_probe(text: str) -> Callable[[float], ProbeMove]:
+    move = ProbeMove(*parse_numbers(text, "--probe", "MM,DEG", (2,)))
+    if not (abs(move.slide_mm) <= 30 and abs(move.rock_deg) <= 30):
+        raise InvalidInputError(
+            f"--probe slides up to 30 mm and rocks up to 30 degrees, not {text}"
+        )
+    return lambda _: move
 
 
 def _parse_size(text: str, axes: int) -> tuple[int, ...]:
