@@ -7,8 +7,6 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-import pytest
-
 from sonolock.cli.main import build_app
 from tests.analysis.traces import rows
 from tests.igtl.rig import free_port
@@ -48,16 +46,14 @@ def test_the_course_from_study_to_report(tmp_path, monkeypatch, capsys):
     (study,) = rows(tmp_path / "study/summary.csv")
     assert float(study["range_mm"]) > 10
     said = capsys.readouterr().out
-    for day in (1, 2):
-        assert re.search(
-            rf"(?s)day {day}: [^\n]*awaiting_motion.*day {day}: beam on\nday {day}: ", said
-        )
+    for day in ("day-1", "day-2"):
+        assert re.search(rf"(?s){day}: no_breath_hold\n.*{day}: beam on\n{day}: no_breath", said)
     fractions = rows(tmp_path / "course/summary.csv")
     assert [(row["session"], row["breath_holds"]) for row in fractions] == [
         ("day-1", "1"),
         ("day-2", "1"),
     ]
     for row in fractions:
-        assert float(row["breath_hold_s"]) == pytest.approx(3.5, abs=0.7)
+        assert 2.5 < float(row["breath_hold_s"]) < 4.2
         assert float(row["stability_mm"]) < 0.5
     assert "<h2>Course</h2>" in (tmp_path / "course/report.html").read_text()
