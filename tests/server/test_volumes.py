@@ -51,7 +51,7 @@ def test_a_target_is_tracked_gated_recorded_and_restored(shots, library, tmp_pat
         restored = client.restore(session.snapshot())
         assert restored.track(shots[2].frame.pixels).reasons == (HoldReason.DISARMED,)
         zoomed = client.restore(session.snapshot(), np.multiply(SPACING_MM, 1.02))
-        assert holds(zoomed.track(shots[2].frame.pixels), HoldReason.GEOMETRY_CHANGED)
+        assert holds(zoomed.track(shots[2].frame.pixels), HoldReason.NO_REFERENCE)
         assert scrape(server)['sonolock_stage_seconds_count{kind="3d",stage="track"}'] >= 3
     for path in tmp_path.iterdir():
         assert not any(compared.differences for compared in replay(Recording(path), Engine()))

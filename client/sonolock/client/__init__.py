@@ -14,6 +14,7 @@ from sonolock.core.errors import (
 )
 from sonolock.core.frame import Frame, Geometry
 from sonolock.core.observation import SeedReport, SeedWarning, State, Suggestion
+from sonolock.core.plan import Move, PlanComparison
 from sonolock.core.result import HoldReason, Landmark, Result
 from sonolock.core.settings import Calibration, Purpose, SessionSettings, Window
 from sonolock.core.state import Reference
@@ -38,8 +39,10 @@ __all__ = [
     "InvalidInputError",
     "Landmark",
     "LimitError",
+    "Move",
     "NotFoundError",
     "PermissionDeniedError",
+    "PlanComparison",
     "PreconditionError",
     "Purpose",
     "Reference",

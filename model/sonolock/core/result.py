@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from sonolock.core.frame import Vector
 from sonolock.core.observation import Observation, SeedWarning
+from sonolock.core.plan import PlanComparison
 from sonolock.core.settings import Purpose
 from sonolock.core.words import Word
 
@@ -21,6 +22,7 @@ class HoldReason(Word):
     CALIBRATION_VOID = "calibration_void"  # it was made for another size or spacing
     AWAITING_MOTION = "awaiting_motion"  # the landmarks have not yet been seen to breathe
     UNFIT_LANDMARK = "unfit_landmark"  # the quorum needs one that cannot count; see its warnings
+    VIEW_UNMATCHED = "view_unmatched"  # the restored reference needs the view that it was made in
     # Faults.
     TOO_FEW_TRACKING = "too_few_tracking"
     TOO_FEW_AGREEING = "too_few_agreeing"
@@ -109,6 +111,7 @@ class Result:
     velocity_mm_s: Vector | None = None  # of the target, along the window's axes
     breath_phase: float | None = None  # from 0 to 1, with 0 at end-inhale
     breath_hold: BreathHold | None = None  # the one under way, if the session needs them
+    from_plan: PlanComparison | None = None  # after a restore, except during treatment
 
     def __getitem__(self, name: str) -> Landmark:
         return self.landmarks[name]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Frame, Geometry, Vector
+from sonolock.core.plan import View
 from sonolock.core.settings import SessionSettings
 
 TARGET_NAME = "target"  # a 3D target's name among a result's landmarks
@@ -95,6 +96,7 @@ class Snapshot:
     library: bytes = b""  # of a 3D target
     reference: Reference | None = None
     geometry: Geometry | None = None  # for which the reference and the calibration were made
+    view: View | None = None  # what another day is compared with
 
     def parts(self) -> list["Snapshot"]:
         """Split it into steps of one landmark each, between which a server can track frames."""

@@ -9,7 +9,8 @@ from sonolock.motion.rule import BREATHING
 
 _RANK = {reason: rank for rank, reason in enumerate(HoldReason)}
 _ROUNDING_S = 1e-9
-_NO_FAULTS = BREATHING | {HoldReason.OFFLINE, HoldReason.AWAITING_MOTION}  # these never latch
+# These never latch.
+_NO_FAULTS = BREATHING | {HoldReason.OFFLINE, HoldReason.AWAITING_MOTION, HoldReason.VIEW_UNMATCHED}
 
 
 class Gate:

@@ -31,6 +31,10 @@ ADVICE = {
         "a landmark is not on tissue that breathes: see its warning, and move it to a vessel "
         "or clear the calipers from it"
     ),
+    HoldReason.VIEW_UNMATCHED: (
+        "the restored reference needs the view in which it was made: place the probe until the "
+        "view offset is nil and let the patient breathe freely, or zero again"
+    ),
     HoldReason.AWAITING_MOTION: (
         "the landmarks have not yet been seen to move with the tissue: let the patient breathe "
         "freely, or for a phantom that does not move, set still_phantom"
@@ -59,6 +63,7 @@ class Findings:
     pose_fault: HoldReason | None = None
     repeat: HoldReason | None = None  # if the picture is frozen, looped or averaged
     is_scene_changed: bool = False
+    is_view_unmatched: bool = False  # to the plan's, in whose image the reference lies
     quorum: int = 0  # how many landmarks must count; 0 if no frame was tracked
     landmarks: int = 0
     unconfirmed: int = 0  # of those: not seen to move with the tissue
@@ -104,6 +109,7 @@ def reasons_to_hold(
         HoldReason.STALE_FRAME: freshness.is_stale,
         # The picture is no longer the one on which the reference was taken.
         HoldReason.SCENE_CHANGED: findings.is_scene_changed,
+        HoldReason.VIEW_UNMATCHED: findings.is_view_unmatched and set_up.has_reference,
         # The landmarks do not say where the target is.
         HoldReason.UNFIT_LANDMARK: lacks_fit,
         HoldReason.AWAITING_MOTION: lacks_confirmed and not lacks_fit,

@@ -9,6 +9,7 @@ import numpy as np
 from sonolock.core.errors import PreconditionError
 from sonolock.core.frame import Frame, Geometry, Vector
 from sonolock.core.observation import Observation, State
+from sonolock.core.plan import PlanComparison
 from sonolock.core.result import Displacement, HoldReason, Landmark, Prediction
 from sonolock.core.settings import SessionSettings, is_rigid
 from sonolock.core.state import SAME_POINT_MM, Reference
@@ -44,6 +45,7 @@ class Estimate:
     findings: Findings = field(default_factory=Findings)
     plane_normal: Vector | None = None
     breath: BreathState = _UNKNOWN_BREATH
+    comparison: PlanComparison | None = None
     handed_over: dict[str, float | None] = field(default_factory=dict)  # each one's jump in mm
 
 

@@ -23,8 +23,8 @@ from sonolock.core.settings import Purpose, SessionSettings
 from sonolock.core.state import TARGET_NAME, Reference, Snapshot, Status
 from sonolock.core.tracker import Request
 from sonolock.motion.rule import Findings, SetUp
-from sonolock.scene.anatomy import Anatomy
 from sonolock.session.estimator import LOST, Estimate, Measurement, TargetEstimator
+from sonolock.session.restored import PlanWatch
 from sonolock.session.screening import Screening
 from sonolock.session.seed_images import on_grid, shrunk
 from sonolock.session.supervisor import GateSupervisor, Journal
@@ -59,6 +59,7 @@ class Session:
         self._trackers = TrackerSet(open_tracker)
         self._timeline = Timeline()
         self._watch = SceneWatch(settings)
+        self._plan = PlanWatch()
         self._was_changed = False
         self._estimator = TargetEstimator(settings)
         self._supervisor = GateSupervisor(settings, epoch, utc_s - now_s, journal)
@@ -130,8 +131,11 @@ class Session:
             screening.detail = "a 3D target needs volumes, and this frame is 2D"
         elif self.names:
             self._trackers.adopt(frame.geometry)
+            if self._plan.is_being_set_up and self._trackers.library and self._trackers.void:
+                self._trackers.set_target(self._trackers.library)  # A library fits any grid.
             screening.tracker = tracker = self._trackers.tracker
             if tracker and self.has_target:
+                tracker = self._plan.watching(tracker, self._supervisor.gate.armed)
                 screening.tracker = self._watch.watching(tracker, self._trackers.keys[TARGET_NAME])
             elif tracker:
                 screening.request = request._replace(surroundings=self._watch.show(request.frame))
@@ -165,6 +169,7 @@ class Session:
         Call it once the answer has left. Otherwise the next call does it, with the same outcome.
         """
         self._watch.learn()
+        self._plan.learn()
 
     def reject(
         self,
@@ -218,11 +223,7 @@ class Session:
         target, known = self._estimator.target, name in self.names
         tied = bool(target and target.is_tied(name))
         report = self._trackers.seed(name, self._on_timeline(frame), point_px, tied, is_restored)
-        anatomy = Anatomy(frame, point_px) if is_restored else None
-        self._watch.add(
-            self._trackers.keys[name], SeedWarning.BARE_EDGE in report.warnings, anatomy
-        )
-        self._estimator.forget_motion(name)
+        self._note_seeding(name, report, is_restored)
         self._follow_geometry(now_s)
         where = ",".join(f"{px:g}" for px in point_px)
         self._edited(f"{'re-seeded' if known else 'added'} {name!r} at {where}", now_s, author)
@@ -233,6 +234,7 @@ class Session:
         self._begin(now_s)
         replaced = self.has_target
         self._trackers.set_target(library)
+        self._plan.forget(TARGET_NAME)
         self._estimator.forget_motion()
         if replaced and self._estimator.target:  # another library may put the centre elsewhere
             self._estimator.target.untie([TARGET_NAME])
@@ -241,6 +243,7 @@ class Session:
     def remove(self, name: str, now_s: float, author: str = "") -> None:
         self._begin(now_s)
         self._trackers.remove(name)
+        self._plan.forget(name)
         self._estimator.forget_motion(name)
         jump_mm = self._estimator.target.remove(name) if self._estimator.target else 0.0
         self._edited(f"removed {name!r}", now_s, author)
@@ -315,13 +318,14 @@ class Session:
         """Export what is valid: void landmarks, zeros and calibrations are left out."""
         trackers, target, settings = self._trackers, self._estimator.target, self.settings
         library = None if trackers.void else trackers.library
-        return Snapshot(
+        today = Snapshot(
             replace(settings, calibration=None) if self._calibration_void else settings,
             shrunk(trackers.seeds(), most_seed_pixels),
             b"" if library is None else library.to_bytes(),
             target.trusted_reference(trackers.names) if target else None,
             trackers.geometry,
         )
+        return self._plan.export(today, most_seed_pixels)
 
     def restore(self, snapshot: Snapshot, now_s: float, author: str = "") -> None:
         """Fill a new session from a snapshot, or from each of its parts. It stays disarmed."""
@@ -333,17 +337,23 @@ class Session:
             from sonolock.volume.library import Library
 
             self.set_target(Library.from_bytes(snapshot.library), now_s, author)
-        for stored in snapshot.seeds:
-            seed = on_grid(stored, snapshot.geometry or stored.frame.geometry)
+        seeds = [on_grid(one, snapshot.geometry or one.frame.geometry) for one in snapshot.seeds]
+        for seed in seeds:
             for name, point_px in seed.points_px.items():
                 self.seed(name, seed.frame, point_px, now_s, author, is_restored=True)
         if snapshot.reference:
             reference = replace(snapshot.reference, geometry=snapshot.geometry)
             self._take_reference(reference, "restored the reference", now_s, author)
+        self._plan.restore(snapshot, seeds)
 
     def _estimate(self, screening: Screening, seen: Seen, old: Seen, now_s: float) -> Estimate:
         frame = screening.request.frame
         verdict = self._watch.judge(frame, seen, self._trackers.keys)
+        if frame.geometry.ndim == 2:
+            self._plan.look(frame, seen, self._supervisor.gate.armed)
+        self._plan.guard(self._watch, verdict)
+        if not self.settings.still_phantom:
+            verdict.unrecognised = self._plan.finder.unrecognised
         if verdict.is_changed_for_certain and not self._was_changed:
             self._supervisor.latch("the scene changed", now_s)
         self._was_changed = verdict.is_changed_for_certain
@@ -358,7 +368,21 @@ class Session:
             else:
                 what = f"{name!r} from its old point to its new"
                 self._supervisor.report_jump(jump_mm, what, now_s)
+        estimate.comparison = self._plan.comparison
+        estimate.findings.is_view_unmatched = self._plan.withholds_reference
+        self._plan.note(frame, estimate.landmarks, self.settings, verdict)
+        if found := self._plan.seed_again(self._trackers):
+            name, report = found
+            self._note_seeding(name, report, is_same_point=True)
+            if self._estimator.target and not self._plan.is_being_set_up:
+                self._estimator.target.untie([name])  # Its zero may be that of a look-alike.
+            self._edited(f"found {name!r} again in today's view", now_s, "")
         return estimate
+
+    def _note_seeding(self, name: str, report: SeedReport, is_same_point: bool) -> None:
+        self._watch.add(self._trackers.keys[name], SeedWarning.BARE_EDGE in report.warnings)
+        self._plan.forget(name, is_same_point)
+        self._estimator.forget_motion(name)
 
     @property
     def _calibration_void(self) -> bool:
@@ -385,6 +409,7 @@ class Session:
         self._supervisor.latch(what, now_s, EntryKind.EDIT, author)
 
     def _take_reference(self, reference: Reference, what: str, now_s: float, author: str) -> None:
+        self._plan.note_reference()
         jump_mm = self._estimator.set_reference(reference)
         for name in self.names:
             self._trackers.drop_old_point(name)
@@ -407,6 +432,7 @@ class Session:
         if before:
             self._watch.drop_standard()
             self._watch.restart()
+            self._plan.restart()
             self._estimator.forget_motion()
             self._supervisor.latch(f"the image changed from {before} to {geometry}", now_s)
 

@@ -149,6 +149,7 @@ class GateSupervisor:
             dropped=self._dropped,
             velocity_mm_s=estimate.breath.velocity_mm_s,
             breath_phase=estimate.breath.phase,
+            from_plan=estimate.comparison,
             breath_hold=estimate.findings.breath_hold,
         )
 

@@ -10,9 +10,8 @@ from sonolock.core.observation import Observation, SeedWarning, State
 from sonolock.core.result import HoldReason
 from sonolock.core.settings import Purpose, SessionSettings
 from sonolock.core.tracker import Request, Surroundings, Tracker
-from sonolock.scene.anatomy import SAME_CORRELATION, Anatomy
 from sonolock.scene.freeze import FreezeWatch
-from sonolock.scene.scene import ANALYSIS_GAP_S, Scene
+from sonolock.scene.scene import Scene
 from sonolock.scene.slices import Slice, slices_through
 
 
@@ -41,8 +40,6 @@ class SceneWatch:
         self._settings = settings
         self._has_standard = False
         self._bare_edges: set[Hashable] = set()
-        self._unrecognised: dict[Hashable, Anatomy] = {}
-        self._compared_at_s = 0.0
         self.restart()
 
     def restart(self) -> None:
@@ -67,12 +64,10 @@ class SceneWatch:
         for scene in self._scenes:
             scene.drop_standard()
 
-    def add(self, key: Hashable, is_bare_edge: bool, restored: Anatomy | None) -> None:
-        """Note a new landmark. A restored one is not `tracking` until its anatomy is recognised."""
+    def add(self, key: Hashable, is_bare_edge: bool) -> None:
+        """Note a new landmark."""
         if is_bare_edge:
             self._bare_edges.add(key)
-        if restored and not self._settings.still_phantom:
-            self._unrecognised[key] = restored
 
     def show(self, frame: Frame) -> Surroundings:
         """Take the next 2D frame, and return what its tracker may ask about it."""
@@ -106,9 +101,8 @@ class SceneWatch:
         self, frame: Frame, seen: Mapping[str, Observation], keys: Mapping[str, Hashable]
     ) -> Verdict:
         settings, verdict = self._settings, Verdict()
-        if self._bare_edges or self._unrecognised:
+        if self._bare_edges:
             self._bare_edges.intersection_update(keys.values())
-            self._recognise(frame, {keys[name]: _tracked_px(one) for name, one in seen.items()})
         # The target breathes within only some of a volume's slices. The others can tell nothing.
         scenes = [scene for scene in self._slices.values() if scene.has_confirmed]
         scenes = scenes if frame.geometry.ndim == 3 else [self._scene]
@@ -130,7 +124,6 @@ class SceneWatch:
                 verdict.warnings[name] = (min(filter(None, warnings)),)
             verdict.unconfirmed.add(name)
 
-        verdict.unrecognised = {name for name, key in keys.items() if key in self._unrecognised}
         if frame.geometry.ndim == 2:
             self._unlearned = {keys[name]: _tracked_px(one) for name, one in seen.items()}
         return verdict
@@ -144,15 +137,6 @@ class SceneWatch:
         if self._has_standard:
             scene.keep_standard(is_new=True)
         return scene
-
-    def _recognise(self, frame: Frame, tracked_px: Mapping[Hashable, Vector | None]) -> None:
-        """One landmark's surroundings show whose anatomy this is, and so speak for all."""
-        self._unrecognised = {k: one for k, one in self._unrecognised.items() if k in tracked_px}
-        found = [(one, px) for key, one in self._unrecognised.items() if (px := tracked_px[key])]
-        if found and not 0 < frame.captured_at_s - self._compared_at_s < ANALYSIS_GAP_S:
-            self._compared_at_s = frame.captured_at_s
-            if any(one.correlation(frame, px) > SAME_CORRELATION for one, px in found[:4]):
-                self._unrecognised = {}
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,8 @@ class _HoldReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_HoldReason
     """The quorum needs a landmark that cannot count. See Landmark.warnings."""
     HOLD_REASON_AVERAGED_IMAGE: _HoldReason.ValueType  # 30
     """The scanner has begun to blend each frame with earlier ones, so the picture lags."""
+    HOLD_REASON_VIEW_UNMATCHED: _HoldReason.ValueType  # 35
+    """The reference was restored with a view that today's has not yet matched. See Result.from_plan."""
     HOLD_REASON_NO_BREATH_HOLD: _HoldReason.ValueType  # 40
     """The session needs a breath-hold, and the target is not steady."""
 
@@ -166,6 +168,8 @@ HOLD_REASON_UNFIT_LANDMARK: HoldReason.ValueType  # 29
 """The quorum needs a landmark that cannot count. See Landmark.warnings."""
 HOLD_REASON_AVERAGED_IMAGE: HoldReason.ValueType  # 30
 """The scanner has begun to blend each frame with earlier ones, so the picture lags."""
+HOLD_REASON_VIEW_UNMATCHED: HoldReason.ValueType  # 35
+"""The reference was restored with a view that today's has not yet matched. See Result.from_plan."""
 HOLD_REASON_NO_BREATH_HOLD: HoldReason.ValueType  # 40
 """The session needs a breath-hold, and the target is not steady."""
 Global___HoldReason: _TypeAlias = HoldReason  # noqa: Y015
@@ -631,6 +635,7 @@ class Snapshot(_message.Message):
     LIBRARY_FIELD_NUMBER: _builtins.int
     REFERENCE_FIELD_NUMBER: _builtins.int
     GEOMETRY_FIELD_NUMBER: _builtins.int
+    VIEW_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """The version of this format: 1 or 2."""
     library: _builtins.bytes
@@ -646,6 +651,10 @@ class Snapshot(_message.Message):
     def geometry(self) -> Global___Geometry:
         """The grid for which the reference and the calibration were made, once there was one."""
 
+    @_builtins.property
+    def view(self) -> Global___View:
+        """From version 2: what another day is compared with."""
+
     def __init__(
         self,
         *,
@@ -655,14 +664,185 @@ class Snapshot(_message.Message):
         library: _builtins.bytes = ...,
         reference: Global___Reference | None = ...,
         geometry: Global___Geometry | None = ...,
+        view: Global___View | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry", "reference", b"reference", "settings", b"settings"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry", "reference", b"reference", "settings", b"settings", "view", b"view"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry", "library", b"library", "reference", b"reference", "seeds", b"seeds", "settings", b"settings", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["geometry", b"geometry", "library", b"library", "reference", b"reference", "seeds", b"seeds", "settings", b"settings", "version", b"version", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Snapshot: _TypeAlias = Snapshot  # noqa: Y015
+
+@_typing.final
+class View(_message.Message):
+    """A picture and the landmarks in it, in the image's physical frame."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PointsMmEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___Point: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___Point | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    FRAME_FIELD_NUMBER: _builtins.int
+    POINTS_MM_FIELD_NUMBER: _builtins.int
+    REST_FIELD_NUMBER: _builtins.int
+    IMAGE_TO_ROOM_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def frame(self) -> Global___Frame:
+        """It may be coarser than the scanner's."""
+
+    @_builtins.property
+    def points_mm(self) -> _containers.MessageMap[_builtins.str, Global___Point]: ...
+    @_builtins.property
+    def rest(self) -> Global___Rest:
+        """Absent if the picture's point of the breath is unknown."""
+
+    @_builtins.property
+    def image_to_room(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """4x4, row by row, with a calibration."""
+
+    def __init__(
+        self,
+        *,
+        frame: Global___Frame | None = ...,
+        points_mm: _abc.Mapping[_builtins.str, Global___Point] | None = ...,
+        rest: Global___Rest | None = ...,
+        image_to_room: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "rest", b"rest"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "image_to_room", b"image_to_room", "points_mm", b"points_mm", "rest", b"rest"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___View: _TypeAlias = View  # noqa: Y015
+
+@_typing.final
+class Rest(_message.Message):
+    """Where a view's tissue lies at end-exhale."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHIFT_MM_FIELD_NUMBER: _builtins.int
+    BOUND_MM_FIELD_NUMBER: _builtins.int
+    INHALE_MM_FIELD_NUMBER: _builtins.int
+    bound_mm: _builtins.float
+    @_builtins.property
+    def shift_mm(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """From its place in the view's picture, as the mean of several breaths."""
+
+    @_builtins.property
+    def inhale_mm(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """From there to end-inhale."""
+
+    def __init__(
+        self,
+        *,
+        shift_mm: _abc.Iterable[_builtins.float] | None = ...,
+        bound_mm: _builtins.float = ...,
+        inhale_mm: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bound_mm", b"bound_mm", "inhale_mm", b"inhale_mm", "shift_mm", b"shift_mm"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rest: _TypeAlias = Rest  # noqa: Y015
+
+@_typing.final
+class Move(_message.Message):
+    """A shift, and a rotation about the anatomy. Both bounds are meant to hold 95% of the time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHIFT_MM_FIELD_NUMBER: _builtins.int
+    ROTATION_DEG_FIELD_NUMBER: _builtins.int
+    PIVOT_MM_FIELD_NUMBER: _builtins.int
+    SHIFT_BOUND_MM_FIELD_NUMBER: _builtins.int
+    ROTATION_BOUND_DEG_FIELD_NUMBER: _builtins.int
+    shift_bound_mm: _builtins.float
+    rotation_bound_deg: _builtins.float
+    @_builtins.property
+    def shift_mm(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def rotation_deg(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """In a 2D image one angle, from x towards y. Otherwise a rotation vector."""
+
+    @_builtins.property
+    def pivot_mm(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Where the middle of the landmarks, or the target, is today."""
+
+    def __init__(
+        self,
+        *,
+        shift_mm: _abc.Iterable[_builtins.float] | None = ...,
+        rotation_deg: _abc.Iterable[_builtins.float] | None = ...,
+        pivot_mm: _abc.Iterable[_builtins.float] | None = ...,
+        shift_bound_mm: _builtins.float = ...,
+        rotation_bound_deg: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pivot_mm", b"pivot_mm", "rotation_bound_deg", b"rotation_bound_deg", "rotation_deg", b"rotation_deg", "shift_bound_mm", b"shift_bound_mm", "shift_mm", b"shift_mm"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Move: _TypeAlias = Move  # noqa: Y015
+
+@_typing.final
+class PlanComparison(_message.Message):
+    """How today differs from the snapshot that the session was restored from."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VIEW_OFFSET_FIELD_NUMBER: _builtins.int
+    IS_SAME_PHASE_FIELD_NUMBER: _builtins.int
+    COUCH_SHIFT_FIELD_NUMBER: _builtins.int
+    is_same_phase: _builtins.bool
+    """Whether both days were measured at end-exhale. Otherwise the bound spans the whole breath."""
+    @_builtins.property
+    def view_offset(self) -> Global___Move:
+        """How the anatomy has moved in the image. Moving the probe likewise restores the plan's view."""
+
+    @_builtins.property
+    def couch_shift(self) -> Global___Move:
+        """The move in the room that takes the anatomy to its planned place. It needs the same phase,
+        and a calibration on both days. In 2D it has no part out of the image's plane.
+        """
+
+    def __init__(
+        self,
+        *,
+        view_offset: Global___Move | None = ...,
+        is_same_phase: _builtins.bool = ...,
+        couch_shift: Global___Move | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["couch_shift", b"couch_shift", "view_offset", b"view_offset"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["couch_shift", b"couch_shift", "is_same_phase", b"is_same_phase", "view_offset", b"view_offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanComparison: _TypeAlias = PlanComparison  # noqa: Y015
 
 @_typing.final
 class SessionInfo(_message.Message):
@@ -960,6 +1140,7 @@ class Result(_message.Message):
     DROPPED_FIELD_NUMBER: _builtins.int
     VELOCITY_MM_S_FIELD_NUMBER: _builtins.int
     BREATH_PHASE_FIELD_NUMBER: _builtins.int
+    FROM_PLAN_FIELD_NUMBER: _builtins.int
     BREATH_HOLD_FIELD_NUMBER: _builtins.int
     beam_on: _builtins.bool
     """Advice that holds only until the result expires: see Echo."""
@@ -1001,6 +1182,10 @@ class Result(_message.Message):
         """Of the target, along the window's axes."""
 
     @_builtins.property
+    def from_plan(self) -> Global___PlanComparison:
+        """After a restore, whenever the plan's anatomy is recognised, except during treatment."""
+
+    @_builtins.property
     def breath_hold(self) -> Global___BreathHold:
         """The one under way, if the session needs them."""
 
@@ -1025,11 +1210,12 @@ class Result(_message.Message):
         dropped: _builtins.int = ...,
         velocity_mm_s: _abc.Iterable[_builtins.float] | None = ...,
         breath_phase: _builtins.float | None = ...,
+        from_plan: Global___PlanComparison | None = ...,
         breath_hold: Global___BreathHold | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase", "_captured_at_s", b"_captured_at_s", "breath_hold", b"breath_hold", "breath_phase", b"breath_phase", "captured_at_s", b"captured_at_s", "predicted_target", b"predicted_target", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase", "_captured_at_s", b"_captured_at_s", "breath_hold", b"breath_hold", "breath_phase", b"breath_phase", "captured_at_s", b"captured_at_s", "from_plan", b"from_plan", "predicted_target", b"predicted_target", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase", "_captured_at_s", b"_captured_at_s", "age_s", b"age_s", "beam_on", b"beam_on", "breath_hold", b"breath_hold", "breath_phase", b"breath_phase", "captured_at_s", b"captured_at_s", "detail", b"detail", "dropped", b"dropped", "epoch", b"epoch", "jump_mm", b"jump_mm", "landmarks", b"landmarks", "plane_normal", b"plane_normal", "predicted_target", b"predicted_target", "purpose", b"purpose", "reasons", b"reasons", "revision", b"revision", "sequence", b"sequence", "target", b"target", "valid_for_s", b"valid_for_s", "velocity_mm_s", b"velocity_mm_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase", "_captured_at_s", b"_captured_at_s", "age_s", b"age_s", "beam_on", b"beam_on", "breath_hold", b"breath_hold", "breath_phase", b"breath_phase", "captured_at_s", b"captured_at_s", "detail", b"detail", "dropped", b"dropped", "epoch", b"epoch", "from_plan", b"from_plan", "jump_mm", b"jump_mm", "landmarks", b"landmarks", "plane_normal", b"plane_normal", "predicted_target", b"predicted_target", "purpose", b"purpose", "reasons", b"reasons", "revision", b"revision", "sequence", b"sequence", "target", b"target", "valid_for_s", b"valid_for_s", "velocity_mm_s", b"velocity_mm_s"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__breath_phase: _TypeAlias = _typing.Literal["breath_phase"]  # noqa: Y015
     _WhichOneofArgType__breath_phase: _TypeAlias = _typing.Literal["_breath_phase", b"_breath_phase"]  # noqa: Y015

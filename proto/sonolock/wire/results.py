@@ -13,6 +13,7 @@ from sonolock.core.result import BreathHold, Displacement, Landmark, Prediction,
 from sonolock.core.settings import Purpose
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.enums import PURPOSES, REASONS, STATES, WARNINGS
+from sonolock.wire.plans import decode_comparison, encode_comparison
 
 
 def encode_result(result: Result) -> pb.Result:
@@ -34,6 +35,7 @@ def encode_result(result: Result) -> pb.Result:
         dropped=result.dropped,
         velocity_mm_s=result.velocity_mm_s,
         breath_phase=result.breath_phase,
+        from_plan=encode_comparison(result.from_plan),
         breath_hold=_encode_breath_hold(result.breath_hold) if result.breath_hold else None,
     )
     for name, seen in result.landmarks.items():
@@ -76,6 +78,7 @@ def decode_result(message: pb.Result) -> Result:
         dropped=message.dropped,
         velocity_mm_s=_vector(message.velocity_mm_s),
         breath_phase=message.breath_phase if has("breath_phase") else None,
+        from_plan=decode_comparison(message.from_plan) if has("from_plan") else None,
         breath_hold=_decode_breath_hold(message.breath_hold) if has("breath_hold") else None,
     )
 

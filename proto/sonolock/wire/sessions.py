@@ -13,6 +13,7 @@ from sonolock.core.state import Reference, Seed, Snapshot, check_point
 from sonolock.v1 import tracking_pb2 as pb
 from sonolock.wire.enums import PURPOSES
 from sonolock.wire.frames import decode_frame, decode_geometry, encode_frame, encode_geometry
+from sonolock.wire.plans import decode_view, encode_view
 
 SNAPSHOT_VERSION = 2
 _SETTINGS = [field.name for field in fields(SessionSettings)]
@@ -106,6 +107,7 @@ def encode_snapshot(snapshot: Snapshot) -> pb.Snapshot:
         library=snapshot.library,
         reference=encode_reference(snapshot.reference) if snapshot.reference else None,
         geometry=encode_geometry(snapshot.geometry) if snapshot.geometry else None,
+        view=encode_view(snapshot.view) if snapshot.view else None,
     )
     for seed in snapshot.seeds:
         encode_seed(seed, message.seeds.add())
@@ -135,4 +137,5 @@ def decode_snapshot(
         message.library,
         decode_reference(message.reference) if message.HasField("reference") else None,
         geometry,
+        decode_view(message.view, admit) if message.HasField("view") else None,
     )

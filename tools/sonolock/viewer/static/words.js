@@ -15,6 +15,7 @@ export const REASONS = {
   looped_image: "The image is a loop",
   averaged_image: "Frame averaging makes the picture lag",
   scene_changed: "The scene has changed",
+  view_unmatched: "Not yet the planned view",
   awaiting_motion: "Waiting to see the landmarks breathe",
   unfit_landmark: "Unfit landmark",
   time_went_back: "Capture time went back",
