@@ -15,10 +15,12 @@ from sonolock.igtl.choosing import LastBreaths
 from sonolock.igtl.contents import Point
 from sonolock.igtl.references import write_reference
 from sonolock.igtl.scans import Scan
+from sonolock.wire.snapshot_files import write_snapshot
 
 HELP = (
     "commands: status | landmark NAME=X,Y | landmark auto | remove NAME | freeze | unfreeze | "
-    "window LOW:HIGH,LOW:HIGH[,LOW:HIGH] | zero [SECONDS] | save FILE | arm REVISION | disarm"
+    "window LOW:HIGH,LOW:HIGH[,LOW:HIGH] | zero [SECONDS] | save FILE | snapshot FILE | "
+    "arm REVISION | disarm"
 )
 _HISTORY_FRAMES, _HISTORY_BYTES = 256, 64 << 20
 _MAX_LISTS = 16
@@ -95,8 +97,12 @@ class Operator:
                 return describe(await session.update(window=parse_window(rest)))
             case "zero", _ if re.fullmatch(r"(\d+(\.\d*)?)?", rest):
                 return describe(await session.zero_here(float(rest or 0)))
+            case "save" | "snapshot", _ if rest and not at_console:
+                raise PreconditionError("files are written only from the bridge's own terminal")
             case "save", _ if rest:
-                return await _save(session, Path(rest), at_console)
+                return await _save(session, Path(rest))
+            case "snapshot", _ if rest:
+                return write_snapshot(Path(rest), await session.snapshot())
             case "arm", _ if re.fullmatch(r"\d{1,18}", rest):
                 return describe(await session.arm(int(rest)))
             case "arm", "":
@@ -150,9 +156,7 @@ class Operator:
         return self.frozen or self._recent[-1]
 
 
-async def _save(session: AsyncSession, path: Path, at_console: bool) -> str:
-    if not at_console:
-        raise PreconditionError("files are written only from the bridge's own terminal")
+async def _save(session: AsyncSession, path: Path) -> str:
     reference = (await session.info()).reference
     if reference is None:
         raise PreconditionError("there is no reference yet; make one with: zero")

@@ -24,6 +24,8 @@ from sonolock.igtl.scans import Scan
 from sonolock.igtl.settings import BridgeSettings
 from sonolock.v1.tracking_pb2 import Snapshot
 from sonolock.wire.frames import decode_geometry
+from sonolock.wire.sessions import parse_snapshot
+from sonolock.wire.snapshot_files import with_settings, write_snapshot
 
 NAMED_LEASE_S = 300.0  # time for a person to notice a crash and to start the bridge again
 _POLL_S = 0.25
@@ -63,6 +65,8 @@ class SessionKeeper:
         await self.find()  # again, since the first image may have been long in coming
         if self._found:
             return await self._take_over(self._found, first)
+        if self._settings.snapshot:
+            return await self._open_plan(first)
         session = await self._open_empty(self._settings.session_id)
         log.info("opened session %s at %.3g frames a second", session.id, 1 / period_s)
         try:
@@ -88,7 +92,14 @@ class SessionKeeper:
 
     async def release(self, *, end: bool) -> None:
         """End the session, or leave it open for another bridge to take over."""
-        if self.session:
+        if self.session is None:
+            return
+        try:
+            if path := self._settings.save_snapshot:
+                with suppress(SonolockError):  # the service is gone, so the last one is saved
+                    await self._take_snapshot(self.session)
+                log.info("%s", write_snapshot(path, self.snapshot))
+        finally:
             with suppress(SonolockError):  # it is gone, or its lease will end it
                 await (self.session.end() if end else self.session.detach())
 
@@ -106,6 +117,27 @@ class SessionKeeper:
         return await self._client.session(
             settings=self._session_settings, session_id=session_id, lease_s=self._lease_s
         )
+
+    async def _open_plan(self, first: Scan) -> Geometry:
+        """Restore another day's snapshot with today's settings. Return the session's grid."""
+        settings, grid = self._session_settings, first.frame.geometry
+        plan = with_settings(self._settings.snapshot, replace(settings, calibration=None))
+        planned = parse_snapshot(plan)
+        if planned.HasField("geometry") and grid.is_same_grid(decode_geometry(planned.geometry)):
+            grid = decode_geometry(planned.geometry)
+        session = await self._client.restore(
+            plan, session_id=self._settings.session_id, lease_s=self._lease_s
+        )
+        try:
+            # A calibration is for the grid that the session has seen last, which must be today's.
+            await session.track(replace(first.frame, geometry=grid))
+            await session.update(calibration=settings.calibration)
+        except SonolockError:
+            await session.close()
+            raise
+        log.info("opened session %s from the snapshot, disarmed", session.id)
+        self.session = session
+        return grid
 
     async def _from_snapshot(self, session_id: str) -> AsyncSession | None:
         if not self.snapshot:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from sonolock.core.frame import Vector
 from sonolock.core.settings import Purpose, SessionSettings
@@ -29,5 +30,7 @@ class BridgeSettings:
     landmarks_px: Mapping[str, Vector] = field(default_factory=dict)  # on the first frame
     chooses_landmarks: bool = False  # from the first breaths, in place of those
     library: bytes = b""
+    snapshot: bytes = b""  # of another day, in place of landmarks and a reference
+    save_snapshot: Path | None = None  # written when the bridge stops
     reference: Reference | None = None
     confirm_grid: bool = False  # the user vouches for the grid of a reference that names none

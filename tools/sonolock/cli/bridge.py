@@ -17,13 +17,14 @@ from sonolock.client import AsyncClient
 from sonolock.client.client import DEFAULT_ADDRESS
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.settings import Purpose, SessionSettings
-from sonolock.core.state import Reference
+from sonolock.core.state import Reference, Snapshot
 from sonolock.igtl.bridge import Bridge
 from sonolock.igtl.calibration import ProbeCalibration, is_stock_matrix
 from sonolock.igtl.commands import HELP, parse_window
 from sonolock.igtl.matrices import probe_frame, read_matrix
 from sonolock.igtl.references import read_reference
 from sonolock.igtl.settings import BridgeSettings
+from sonolock.wire.snapshot_files import read_snapshot
 
 _BRIDGE = BridgeSettings()
 _MAX_AGE_MS, _DWELL_MS = 1e3 * _BRIDGE.session.max_age_s, 1e3 * _BRIDGE.session.dwell_s
@@ -70,6 +71,8 @@ def command(
         str | None, _option("Gate", "LOW:HIGH,...", "Limits in mm, or 'any', for each axis.")
     ] = None,
     reference: Annotated[Path | None, _option("Gate", "FILE", "From the command save.")] = None,
+    snapshot: options.SnapshotOption = None,
+    save_snapshot: options.SaveSnapshotOption = None,
     confirm_grid: Annotated[
         bool,
         _option("Gate", None, "Vouch for the grid of a reference that has none.", "--confirm-grid"),
@@ -130,8 +133,17 @@ def command(
             "--landmark auto chooses new points in 2D images that breathe, so it cannot go with "
             "--library, --reference or --still-phantom"
         )
-    calibration = _calibration(image_to_probe, pose, probe_to_room, 3 if library else 2)
+    options.check_snapshot_options(
+        snapshot, save_snapshot, landmark=landmark, library=library, reference=reference
+    )
+    plan, stored = read_snapshot(snapshot) if snapshot else (b"", Snapshot(_BRIDGE.session))
+    target = _library_bytes(library) if library else stored.library
+    calibration = _calibration(image_to_probe, pose, probe_to_room, 3 if target else 2)
     limits = parse_window(window) if window else None
+    if not limits and bool(calibration) == bool(stored.settings.calibration):
+        limits = stored.settings.window  # otherwise its axes are not today's
+    if stored.settings.breath_hold and not breath_hold:
+        raise InvalidInputError(f"{snapshot} was set up for breath-hold; add --breath-hold")
     if calibration and limits and len(limits.low_mm) != 3:
         raise InvalidInputError("with a calibration the window needs the room's three axes")
     if (
@@ -171,7 +183,9 @@ def command(
         session_id=session,
         landmarks_px={} if is_auto else options.parse_landmarks(landmark or []),
         chooses_landmarks=is_auto,
-        library=_library_bytes(library) if library else b"",
+        library=target,
+        snapshot=plan,
+        save_snapshot=save_snapshot,
         reference=_reference(reference, confirm_grid, calibration is not None),
         confirm_grid=confirm_grid,
     )

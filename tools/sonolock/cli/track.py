@@ -15,6 +15,7 @@ from sonolock.cli import tracking_options as options
 from sonolock.cli.progress import with_progress
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.observation import SeedWarning, State, Suggestion, best_named
+from sonolock.core.plan import PlanComparison
 from sonolock.local import Session, suggest
 from sonolock.local.files import checked, settings_for
 from sonolock.offline.table import Sink, writing_table
@@ -51,6 +52,8 @@ def command(
     library: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A 3D target, from `library build`.")
     ] = None,
+    snapshot: options.SnapshotOption = None,
+    save_snapshot: options.SaveSnapshotOption = None,
     spacing: options.SpacingOption = None,
     fps: options.FpsOption = None,
     start: Annotated[int, typer.Option(metavar="N", help="The first frame, from 0.")] = 0,
@@ -72,6 +75,9 @@ def command(
     token_file: connection.TokenFileOption = None,
 ) -> None:
     """Track landmarks or a 3D target through a file or folder. With neither, suggest landmarks."""
+    options.check_snapshot_options(
+        snapshot, save_snapshot, landmark=landmark, library=library, save_snapshot=save_snapshot
+    )
     is_auto = options.is_auto(landmark or [])
     points_px = {} if is_auto else options.parse_landmarks(landmark or [])
     spacing_mm, prefer_2d = options.parse_spacing(spacing), bool(fps and not library)
@@ -79,21 +85,27 @@ def command(
     if not 0 <= horizon_ms <= 1000:
         raise InvalidInputError(f"--horizon-ms must be from 0 to 1000, not {horizon_ms:g}")
     settings = settings_for(source, horizon_ms / 1000)
-    _check_input(source, start, bool(landmark), library, masks_out)
-    outputs = [file for file in (out, plot, video, masks_out) if file]
-    if not landmark and not library:
+    is_3d, plan = len(source.info.size_px) == 3, b""
+    if snapshot:
+        from sonolock.local.snapshots import snapshot_for
+
+        plan = snapshot_for(snapshot, len(source.info.size_px), settings)
+    target = snapshot if snapshot and is_3d else library
+    _check_input(source, start, bool(landmark), target, masks_out)
+    outputs = [file for file in (out, plot, video, masks_out, save_snapshot) if file]
+    if not (landmark or library or snapshot):
         _list(_suggest(options.open_engine(preset, weights, runtime, device), source, start), start)
         if outputs:
             raise InvalidInputError(
                 "nothing was tracked: choose a point with --landmark X,Y, or say --landmark auto"
             )
         return
-    if not outputs:
+    if not (outputs or snapshot):
         raise InvalidInputError("say where the tracks go, with --out FILE.csv")
-    options.check_outputs(outputs, source, path, library, weights)
+    options.check_outputs(outputs, source, path, library, weights, snapshot)
     engine_options = weights, runtime, device
-    options.check_tracker_options(len(source.info.size_px), library, preset, engine_options)
-    if server and (any(engine_options) or (preset and not library)):
+    options.check_tracker_options(len(source.info.size_px), target, preset, engine_options)
+    if server and (any(engine_options) or (preset and not target)):
         raise InvalidInputError(
             "with --server, give --preset, --weights, --runtime and --device to `sonolock serve`"
         )
@@ -112,31 +124,47 @@ def command(
         session: Session | RemoteSession
         if server:
             client = stack.enter_context(connection.connect(server, ca, cert, key, token_file))
-            session = client.session(settings=settings)
+            session = client.restore(plan) if plan else client.session(settings=settings)
         else:
-            engine = None if library else options.open_engine(preset, weights, runtime, device)
-            session = Session(settings=settings, engine=engine)
+            engine = None if target else options.open_engine(preset, weights, runtime, device)
+            session = (
+                Session.restore(plan, engine=engine)
+                if plan
+                else Session(settings=settings, engine=engine)
+            )
         stack.enter_context(closing(session))
         if library:
             session.init_target(library)
-        else:
+        elif points_px:
             for name, report in session.init_landmarks(first, points_px).items():
                 _warn(name, report.warnings, warned)
         states: dict[str, Counter[State]] = {}
+        latest: dict[bool, PlanComparison] = {}  # by whether it is at the same phase
         total = source.info.frames - start
         for number, frame in enumerate(
             with_progress(chain([first], frames), "Tracking", total), start
         ):
-            result = session.track(frame, with_mask=bool(library and (masks_out or video)))
+            result = session.track(frame, with_mask=bool(target and (masks_out or video)))
             checked(result, frame)
             for name, seen in result.landmarks.items():
                 states.setdefault(name, Counter())[seen.state] += 1
             for sink in sinks:
                 sink(number, frame, result)
+            if result.from_plan:
+                latest[result.from_plan.is_same_phase] = result.from_plan
+        saved = session.snapshot() if save_snapshot else b""
     for name, counts in states.items():
         _warn(name, result[name].warnings, warned)  # what the scene has made of it by the end
         shares = ", ".join(f"{counts[state]} {state}" for state in reversed(State))
         print(f"{name}: {counts.total()} frames, {shares}")
+    if latest:
+        print(*latest[max(latest)].lines(), sep="\n")
+    elif snapshot:
+        print("warning: the snapshot's anatomy was not recognised in any frame", file=sys.stderr)
+    if save_snapshot:
+        from sonolock.wire.snapshot_files import write_snapshot
+
+        print(write_snapshot(save_snapshot, saved))
 
 
 def _check_input(

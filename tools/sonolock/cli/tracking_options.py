@@ -26,6 +26,14 @@ SpacingOption = Annotated[
 FpsOption = Annotated[
     float | None, typer.Option(metavar="HZ", help="Frames a second; overrides the file's.")
 ]
+SnapshotOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Find another day's landmarks or target, and compare views."),
+]
+SaveSnapshotOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="At the end, keep the set-up. It holds patient images."),
+]
 SegmentOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -78,6 +86,18 @@ def parse_landmarks(texts: list[str]) -> dict[str, Vector]:
             raise InvalidInputError(f"two landmarks are named {name!r}")
         points_px[name] = parse_numbers(point, "--landmark", "[NAME=]X,Y", (2,))
     return points_px
+
+
+def check_snapshot_options(snapshot: Path | None, saved: Path | None, **others: object) -> None:
+    """Refuse what cannot go with --snapshot, and a --save-snapshot that could not be written."""
+    for name, value in others.items():
+        if snapshot and value:
+            option = name.replace("_", "-")
+            raise InvalidInputError(f"--snapshot brings its own set-up, so leave out --{option}")
+    if saved:
+        from sonolock.wire.snapshot_files import check_new
+
+        check_new(saved)
 
 
 def check_outputs(outputs: list[Path], source: "Source", *inputs: Path | None) -> None:

@@ -36,6 +36,8 @@ def command(
     library: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A 3D target, from `library build`.")
     ] = None,
+    snapshot: options.SnapshotOption = None,
+    save_snapshot: options.SaveSnapshotOption = None,
     spacing: options.SpacingOption = None,
     fps: options.FpsOption = None,
     port: Annotated[
@@ -55,7 +57,10 @@ def command(
 ) -> None:
     """Watch and operate a live session, track through a file, or look at a recording."""
     from sonolock.viewer.player import Player
+    from sonolock.wire.snapshot_files import read_snapshot, write_snapshot
 
+    options.check_snapshot_options(snapshot, save_snapshot, library=library)
+    reel = None
     for_files = {"library": library, "spacing": spacing, "fps": fps, "preset": preset}
     for_files |= {"weights": weights, "runtime": runtime, "device": device}
     for_sessions = {"server": server, "session": session, "ca": ca, "cert": cert, "key": key}
@@ -67,23 +72,33 @@ def command(
 
         _refuse("a live session", **for_files)
         credentials = connection.credentials(ca, cert, key, token_file)
-        feed = live_feed(server or DEFAULT_ADDRESS, credentials, session)
+        if snapshot and not session:
+            raise InvalidInputError(
+                "name the restored session with --session, for its feeder to find"
+            )
+        plan = read_snapshot(snapshot)[0] if snapshot else b""
+        feed = live_feed(server or DEFAULT_ADDRESS, credentials, session, plan, save_snapshot)
     elif path.suffix.lower() == RECORDING_SUFFIX:
         from sonolock.viewer.recordings import RecordingReel
 
         _refuse("a recording", **for_files, **for_sessions)
+        _refuse("a recording", **{"snapshot": snapshot, "save-snapshot": save_snapshot})
         feed = nullcontext(Player(RecordingReel(path)))
     else:
         from sonolock.viewer.files import FileReel
         from sonolock.viewer.scene import Scale
 
         _refuse("a file", **for_sessions)
+        options.check_snapshot_options(snapshot, None, save_snapshot=save_snapshot)
         engine = partial(options.open_engine, preset, weights, runtime, device)
-        reel = FileReel(path, Scale(options.parse_spacing(spacing), fps), library, engine)
-        options.check_tracker_options(reel.ndim, library, preset, (weights, runtime, device))
+        reel = FileReel(path, Scale(options.parse_spacing(spacing), fps), library, engine, snapshot)
+        target = snapshot if snapshot and reel.ndim == 3 else library
+        options.check_tracker_options(reel.ndim, target, preset, (weights, runtime, device))
         feed = nullcontext(Player(reel))
     with suppress(KeyboardInterrupt, asyncio.CancelledError):
         asyncio.run(_serve(feed, port, browser, until_eof))
+    if reel and save_snapshot:
+        print(write_snapshot(save_snapshot, reel.snapshot()))
 
 
 @contextmanager

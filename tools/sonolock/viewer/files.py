@@ -17,6 +17,7 @@ from sonolock.core.settings import SessionSettings, Window
 from sonolock.core.state import TARGET_NAME, Reference, Status, check_points
 from sonolock.local import Session
 from sonolock.local.files import settings_for
+from sonolock.local.snapshots import snapshot_for
 from sonolock.motion.recent import LONGEST_S
 from sonolock.motion.rule import ADVICE, Freshness, SetUp, reasons_to_hold
 from sonolock.session.estimator import Measurement, TargetEstimator
@@ -24,6 +25,7 @@ from sonolock.session.watch import Verdict
 from sonolock.sources import Source, open_source
 from sonolock.viewer.commands import Command, Place, Remove, SetScale, SetWindow, Zero, existing
 from sonolock.viewer.history import Sample
+from sonolock.viewer.plans import Restored, snapshot_of
 from sonolock.viewer.scene import Mode, Scale, Scene, Still
 from sonolock.viewer.tracks import Head, Track
 
@@ -38,7 +40,12 @@ class FileReel:
     """The reference and the window apply to the whole file."""
 
     def __init__(
-        self, path: Path, scale: Scale, library: Path | None, engine: Callable[[], Engine]
+        self,
+        path: Path,
+        scale: Scale,
+        library: Path | None,
+        engine: Callable[[], Engine],
+        snapshot: Path | None = None,
     ) -> None:
         self._path, self._scale, self._library, self._engine = path, scale, library, cache(engine)
         self._source = source = open_source(path, scale.spacing_mm, scale.fps)
@@ -48,7 +55,9 @@ class FileReel:
         self._window: Window | None = None
         self._reference: Reference | None = None
         self.count, self.ndim = source.info.frames, len(source.info.size_px)
-        if library and self.ndim == 3 and not self._asks_scale:
+        self._snapshot = snapshot
+        self._restored: Restored | None = None
+        if (snapshot or (library and self.ndim == 3)) and not self._asks_scale:
             self._restart(source, {})
 
     @property
@@ -68,6 +77,8 @@ class FileReel:
         busy, result = reached <= index, Result(reasons=(HoldReason.OFFLINE,))
         if self._tracks and not busy:
             result = self._result(self._estimator(), index, self._frame(self._shown, index))
+            if self._restored and index < len(self._restored.results):
+                result = replace(result, from_plan=self._restored.results[index].from_plan)
         geometry = source.geometry if source.info.spacing_mm else None
         return Scene(
             Mode.FILE,
@@ -113,6 +124,14 @@ class FileReel:
             case _:
                 raise PreconditionError(f"{command.do!r} does not apply to this file")
 
+    def snapshot(self) -> bytes:
+        """Return a snapshot of the landmarks, the reference and the window as they are now."""
+        engine = self._engine() if self.ndim == 2 else None
+        with Session(settings=self._settings, engine=engine) as session:
+            if self._library:
+                session.init_target(self._library)
+            return snapshot_of(session, self._source, self._tracks.values(), self._reference)
+
     # Landmarks
 
     def _place(self, name: str, index: int, point_px: Vector) -> None:
@@ -144,8 +163,14 @@ class FileReel:
         """Track afresh with another spacing or timing. If that fails, nothing has changed."""
         tracks = {name: self._seed(source, name, *seed) for name, seed in seeds.items()}
         if self._library and not _unknown(source):
-            tracks[TARGET_NAME] = Track(TARGET_NAME, 0, Session(settings=settings_for(source)))
-            tracks[TARGET_NAME].session.init_target(self._library)
+            session = Session(settings=settings_for(source))
+            session.init_target(self._library)
+            tracks[TARGET_NAME] = Track(TARGET_NAME, 0, session)
+        if self._snapshot and not _unknown(source):
+            plan = snapshot_for(self._snapshot, self.ndim, settings_for(source))
+            engine = self._engine() if self.ndim == 2 else None
+            self._restored = Restored(Session.restore(plan, engine=engine))
+            tracks = self._restored.tracks | tracks
         self._source = source
         self._adopt(tracks)
 
@@ -231,7 +256,7 @@ class FileReel:
         )
 
     def _notice(self) -> str:
-        if self.ndim == 3 and not self._library:
+        if self.ndim == 3 and not (self._library or self._snapshot):
             return "To track a target in these volumes, give --library."
         unknown = _unknown(self._source)
         return unknown and f"{unknown[0].upper()}{unknown[1:]}, or type it below."

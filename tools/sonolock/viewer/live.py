@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
 
 from sonolock.client import AsyncClient, AsyncSession, AsyncWatcher, Credentials, Update
 from sonolock.core.errors import NotFoundError, PreconditionError, SonolockError
@@ -16,6 +17,7 @@ from sonolock.viewer.feed import Feed
 from sonolock.viewer.history import Sample
 from sonolock.viewer.scene import Mode, Scene, Still
 from sonolock.wire.info import SessionInfo
+from sonolock.wire.snapshot_files import write_snapshot
 
 POLL_S = 0.5
 BACKLOG = 4  # results kept, so that one without an image does not push out the last with one
@@ -23,13 +25,25 @@ BACKLOG = 4  # results kept, so that one without an image does not push out the 
 
 @asynccontextmanager
 async def live_feed(
-    address: str, credentials: Credentials, session_id: str | None
+    address: str,
+    credentials: Credentials,
+    session_id: str | None,
+    snapshot: bytes = b"",
+    save_snapshot: Path | None = None,
 ) -> AsyncIterator["LiveFeed"]:
-    """Watch the named session, or the server's only one."""
-    async with AsyncClient(address, credentials) as client:
+    """Watch the named session, or the server's only one. A snapshot opens it first."""
+    async with AsyncClient(address, credentials) as client, AsyncExitStack() as stack:
+        if snapshot:
+            restored = await client.restore(snapshot, session_id=session_id)
+            stack.push_async_callback(restored.detach)  # Closing a viewer must not end a treatment.
         session = await client.attach(session_id or await _only_session(client, address))
         info, watcher = await session.info(), await session.watch(frames=True, backlog=BACKLOG)
-        yield LiveFeed(f"{session.id} on {address}", session, watcher, info)
+        try:
+            yield LiveFeed(f"{session.id} on {address}", session, watcher, info)
+        except asyncio.CancelledError:  # which is how a viewer is stopped
+            if save_snapshot:
+                print(write_snapshot(save_snapshot, await session.snapshot()))
+            raise
 
 
 async def _only_session(client: AsyncClient, address: str) -> str:

@@ -43,6 +43,7 @@ def describe_scene(scene: Scene) -> Json:
         "detail": result.detail,
         "current": _NOT_CURRENT.isdisjoint(result.reasons),
         "target": _describe_target(result.target),
+        "from_plan": result.from_plan.lines() if result.from_plan else [],
         "jump_mm": result.jump_mm,
         "dropped": result.dropped,
         "epoch": str(status.epoch),

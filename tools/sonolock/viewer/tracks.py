@@ -7,12 +7,12 @@ it was placed, and its results are kept. They are those of `sonolock track --sta
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Frame, Pixels, Vector
 from sonolock.core.observation import SeedReport
-from sonolock.core.result import Landmark
-from sonolock.local import Session
+from sonolock.core.result import Landmark, Result
 from sonolock.sources import Source
 
 _SKIP_FRAMES = 8  # reading past these few is quicker than seeking
@@ -42,13 +42,21 @@ class Head:
         return pixels
 
 
+class Follower(Protocol):
+    """What a track needs of a session."""
+
+    def track(self, image: Frame, *, with_mask: bool) -> Result: ...
+
+    def close(self) -> None: ...
+
+
 @dataclass
 class Track:
     """One landmark, or the 3D target."""
 
     name: str
     start: int
-    session: Session
+    session: Follower
     point_px: Vector = ()
     report: SeedReport | None = None
     seen: list[Landmark] = field(default_factory=list)

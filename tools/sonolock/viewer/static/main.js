@@ -76,6 +76,7 @@ function draw(drawn) {
   document.body.classList.toggle("old", !view.isCurrent);
   setTextOrHide(byId("stamp"), stampOf(view));
   setTextOrHide(byId("notice"), drawn.notice);
+  setTextOrHide(byId("from-plan"), view.isCurrent ? drawn.from_plan.join("\n") : "");
   drawTransport(view);
   drawLandmarks(view);
   drawGate(view);
