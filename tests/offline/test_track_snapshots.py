@@ -6,7 +6,7 @@ from PIL import Image
 from sonolock.core.errors import InvalidInputError
 from sonolock.phantom.probe import ProbeMove
 from tests.offline.scans import sonolock
-from tests.plan.days import phantom_day
+from tests.plan.days import Warp, phantom_day
 
 FLAGS = ("--spacing", 0.5, "--fps", 10)
 
@@ -36,6 +36,14 @@ def test_another_day_is_compared_alike_here_and_on_a_server(planned, server, tmp
     assert "Couch" not in said
     sonolock("track", today, *FLAGS, "--snapshot", planned, "--server", server.address)
     assert capsys.readouterr().out == said
+
+
+def test_landmarks_are_found_at_a_new_depth(planned, tmp_path, capsys):
+    frames, _, rest_mm = phantom_day(1, 1)
+    deeper = write(tmp_path / "deeper", map(Warp(frames[0].geometry, rest_mm, zoom=0.8), frames))
+    sonolock("track", deeper, "--spacing", 0.625, "--fps", 10, "--snapshot", planned)
+    counts = re.findall(r"10 frames, (\d+) tracking", capsys.readouterr().out)
+    assert [int(count) >= 6 for count in counts] == [True] * 3
 
 
 def test_a_snapshot_is_private_and_replaces_nothing(planned):

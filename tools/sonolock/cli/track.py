@@ -145,7 +145,7 @@ def command(
             with_progress(chain([first], frames), "Tracking", total), start
         ):
             result = session.track(frame, with_mask=bool(target and (masks_out or video)))
-            checked(result, frame)
+            checked(result, frame, is_restored=bool(plan))
             for name, seen in result.landmarks.items():
                 states.setdefault(name, Counter())[seen.state] += 1
             for sink in sinks:

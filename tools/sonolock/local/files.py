@@ -117,9 +117,11 @@ def suggest(
     return suggest_among(sample, engine or Engine(), is_calibrated if boxes_px else None)
 
 
-def checked(result: Result, frame: Frame) -> Result:
+def checked(result: Result, frame: Frame, is_restored: bool = False) -> Result:
     """Raise if a server did not track a file's frame, which would pass for a lost landmark."""
     failures = _FAILURES.intersection(result.reasons)
+    if is_restored:  # On a new grid, its landmarks are void only until they are found again.
+        failures -= {HoldReason.GEOMETRY_CHANGED}
     if failures or result.captured_at_s is None:
         cause = result.detail or ", ".join(failures or result.reasons)
         raise SonolockError(f"the frame at {frame.captured_at_s:g} s was not tracked: {cause}")
