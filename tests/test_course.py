@@ -46,6 +46,8 @@ def test_the_course_from_study_to_report(tmp_path, monkeypatch, capsys):
     (study,) = rows(tmp_path / "study/summary.csv")
     assert float(study["range_mm"]) > 10
     said = capsys.readouterr().out
+    turned = re.search(r"View offset from the plan.* turned (\S+) degrees \(within (\S+)\)", said)
+    assert abs(float(turned[1]) - 10) <= float(turned[2]) < 10
     for day in ("day-1", "day-2"):
         assert re.search(rf"(?s){day}: no_breath_hold\n.*{day}: beam on\n{day}: no_breath", said)
     fractions = rows(tmp_path / "course/summary.csv")
