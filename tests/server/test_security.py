@@ -107,6 +107,7 @@ def test_feeding_watching_and_operating_are_separate_rights(guarded, pki, right)
         if right != "operate":
             needs += [
                 ("operate", session.zero_here),
+                ("operate", lambda: session.load_snapshot(snapshot)),
                 ("operate", lambda: session.init_target(b"x")),
             ]
         for needed, attempt in needs:

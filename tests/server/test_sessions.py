@@ -14,6 +14,8 @@ from sonolock.client import (
     LimitError,
     NotFoundError,
     PreconditionError,
+    Subject,
+    Window,
 )
 from sonolock.client import HoldReason as Why
 from sonolock.server import calls
@@ -127,6 +129,43 @@ def test_a_snapshot_restores_on_another_server_disarmed_with_the_same_reference(
             second.restore(pb.Snapshot(version=3).SerializeToString())
         with pytest.raises(InvalidInputError, match="damaged"):
             second.restore(session.snapshot()[:-9])
+
+
+def test_a_snapshot_loads_into_a_session_that_is_being_fed(client):
+    planned, session = beaming(client), beaming(client, agreement_mm=5)
+    snapshot, before = planned.snapshot(), session.info()
+    with pytest.raises(PreconditionError, match="remove the session's landmarks"):
+        session.load_snapshot(snapshot)
+    assert session.info().armed
+    for name in before.landmarks:
+        session.remove_landmark(name)
+    with pytest.raises(InvalidInputError, match="nothing to track"):
+        session.load_snapshot(session.snapshot())
+    after = session.load_snapshot(snapshot)
+    assert (after.epoch, after.settings, after.armed) == (before.epoch, before.settings, False)
+    assert (after.landmarks, after.reference) == (before.landmarks, planned.info().reference)
+    assert session.track(image()).from_plan
+    turn_on(session)
+
+
+def test_a_session_says_what_disarmed_it_and_what_has_changed_since(client):
+    session = beaming(client)
+    assert not session.info().changes
+    session.update(window=Window((-9, -9), (9, 9)))
+    first, second = session.zero_here().changes
+    assert (first.subject, first.what) == (Subject.WINDOW, "set the window")
+    assert (second.subject, second.what) == (Subject.REFERENCE, "zeroed over 0 s")
+    assert first.author == session.info().opened_by
+    for _ in range(40):
+        info = session.disarm()
+    assert (info.changes[0], len(info.changes)) == (first, 32)
+    assert info.changes[-1].revision == info.revision
+
+    session.arm(session.update(frame_period_s=0.01, latch_after_s=0.01).revision)
+    session.track(image())
+    latch = wait_for(lambda: session.info().changes)[0]
+    assert (latch.what, latch.author) == ("a fault lasted 0.01 s", "")
+    assert Why.SILENCE in latch.reasons
 
 
 def test_a_lease_frees_a_dead_clients_session_and_keeps_a_live_ones():

@@ -17,7 +17,7 @@ from sonolock.core.observation import SeedReport, SeedWarning, State, Suggestion
 from sonolock.core.plan import Move, PlanComparison
 from sonolock.core.result import HoldReason, Landmark, Result
 from sonolock.core.settings import Calibration, Purpose, SessionSettings, Window
-from sonolock.core.state import Reference
+from sonolock.core.state import Change, Reference, Subject
 from sonolock.wire.errors import (
     PermissionDeniedError,
     ServerError,
@@ -31,6 +31,7 @@ __all__ = [
     "AsyncSession",
     "AsyncWatcher",
     "Calibration",
+    "Change",
     "Client",
     "Credentials",
     "Frame",
@@ -56,6 +57,7 @@ __all__ = [
     "SessionSettings",
     "SonolockError",
     "State",
+    "Subject",
     "Suggestion",
     "UnauthenticatedError",
     "UnavailableError",

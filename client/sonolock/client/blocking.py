@@ -123,6 +123,7 @@ class Session(_Blocking[AsyncSession]):
     disarm = _blocking(AsyncSession.disarm)
     info = _blocking(AsyncSession.info)
     snapshot = _blocking(AsyncSession.snapshot)
+    load_snapshot = _blocking(AsyncSession.load_snapshot)
     detach = _blocking(AsyncSession.detach)
     end = _blocking(AsyncSession.end)
     watch = _opening(AsyncSession.watch, Watcher)

@@ -24,7 +24,7 @@ from sonolock.wire.errors import UnavailableError, check_limit
 from sonolock.wire.frames import encode_frame, in_chunks
 from sonolock.wire.info import SessionInfo, decode_session_info
 from sonolock.wire.results import decode_report
-from sonolock.wire.sessions import encode_reference, encode_seed, encode_update
+from sonolock.wire.sessions import encode_reference, encode_seed, encode_update, parse_snapshot
 from sonolock.wire.transport import CHUNK_BYTES
 
 # A server ignores a setting that it does not know, and would then gate in free breathing.
@@ -155,6 +155,11 @@ class AsyncSession:
         link = self._connection
         response = await link.call(link.stub.GetSnapshot, pb.GetSnapshotRequest(), self.id)
         return bytes(response.snapshot.SerializeToString())
+
+    async def load_snapshot(self, snapshot: bytes) -> SessionInfo:
+        """Restore a snapshot into this session, which has no landmarks and keeps its settings."""
+        request = pb.LoadSnapshotRequest(snapshot=parse_snapshot(snapshot))
+        return await self._call(self._connection.stub.LoadSnapshot, request, SLOW_CALL_S)
 
     def watch(self, *, frames: bool = False, backlog: int = 1) -> Opening[AsyncWatcher]:
         """Follow the session's results. Only the newest is kept, unless `backlog` asks for more."""

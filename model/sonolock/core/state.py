@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Frame, Geometry, Vector
 from sonolock.core.plan import View
+from sonolock.core.result import HoldReason
 from sonolock.core.settings import SessionSettings
+from sonolock.core.words import Word
 
 TARGET_NAME = "target"  # a 3D target's name among a result's landmarks
 MAX_NAME_LENGTH = 64
@@ -109,6 +111,27 @@ class Snapshot:
         return [*parts, replace(self, seeds=())]
 
 
+class Subject(Word):
+    """The part of a session that a change is about."""
+
+    ARMING = "arming"  # it was opened, closed or disarmed, and its set-up is as it was
+    LANDMARKS = "landmarks"
+    REFERENCE = "reference"
+    WINDOW = "window"  # perhaps with other settings
+    SETTINGS = "settings"
+
+
+@dataclass(frozen=True)
+class Change:
+    """An edit, or the session's disarming itself."""
+
+    revision: int  # that it led to
+    subject: Subject
+    what: str  # in words
+    author: str = ""  # empty if the session did it
+    reasons: tuple[HoldReason, ...] = ()  # why the beam was being held just before
+
+
 @dataclass(frozen=True)
 class Status:
     """A session between frames."""
@@ -121,3 +144,5 @@ class Status:
     reference: Reference | None = None
     armed_s: float = 0.0  # time spent armed; the duty cycle is beam_on_s / armed_s
     beam_on_s: float = 0.0
+    # Since the last Arm: the change that disarmed the session, and then the latest few.
+    changes: tuple[Change, ...] = ()

@@ -20,7 +20,7 @@ from sonolock.scene.flow import Sites, View
 from sonolock.scene.keyframes import Comparison, Keyframes, Place, upper_half
 from sonolock.scene.landmarks import LandmarkCheck
 from sonolock.scene.liveness import Liveness
-from sonolock.scene.motion import STILL_MOBILITY
+from sonolock.scene.motion import STILL_MOBILITY, MotionModel
 from sonolock.scene.places import TRACKER_MM2, expected_place, note_place
 from sonolock.scene.screen import Fan
 
@@ -67,6 +67,13 @@ class Scene:
     @property
     def has_confirmed(self) -> bool:
         return any(check.is_confirmed for check in self.checks.values())
+
+    @property
+    def tissue(self) -> tuple[Fan, MotionModel] | None:
+        """The fan and how its parts move, once enough of a breath has been seen to tell."""
+        learned = self._learned
+        has_breathed = learned and learned.keyframes.has_breathed
+        return (learned.fan, learned.keyframes.model) if learned and has_breathed else None
 
     def keep_standard(self, is_new: bool) -> None:
         """From now on, report a change instead of learning it. A new standard starts now."""

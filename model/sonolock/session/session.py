@@ -20,7 +20,7 @@ from sonolock.core.journal import EntryKind
 from sonolock.core.observation import Observation, SeedReport, SeedWarning
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import Purpose, SessionSettings
-from sonolock.core.state import TARGET_NAME, Reference, Snapshot, Status
+from sonolock.core.state import TARGET_NAME, Reference, Snapshot, Status, Subject
 from sonolock.core.tracker import Request
 from sonolock.motion.rule import Findings, SetUp
 from sonolock.session.estimator import LOST, Estimate, Measurement, TargetEstimator
@@ -67,7 +67,7 @@ class Session:
         self._closed = False
         self._geometry: Geometry | None = None
         self._calibrated_for: Geometry | None = None
-        self._edited(f"opened with {settings}", now_s, author)
+        self._edited(f"opened with {settings}", now_s, author, Subject.ARMING, "opened")
 
     @property
     def settings(self) -> SessionSettings:
@@ -107,6 +107,7 @@ class Session:
             reference=(target.trusted_reference(names) or target.reference) if target else None,
             armed_s=gate.armed_s,
             beam_on_s=gate.beam_on_s,
+            changes=supervisor.changes,
         )
 
     # Frames and time
@@ -203,7 +204,7 @@ class Session:
         self._supervisor.count_drops(0, now_s, flush=True)
         self._closed = True
         self._trackers.close()
-        self._edited(f"closed: {detail}" if detail else "closed", now_s, "")
+        self._edited(f"closed: {detail}" if detail else "closed", now_s, "", Subject.ARMING)
         return self._supervisor.result(estimate, now_s, detail=detail)
 
     # Edits. Each one disarms.
@@ -262,12 +263,17 @@ class Session:
         self._supervisor.settings = settings
         self._estimator.update(settings)
         self._watch.update(settings)
-        changes = [
-            f"{field.name}={getattr(settings, field.name)}"
+        changes = {
+            field.name: f"{field.name}={getattr(settings, field.name)}"
             for field in fields(settings)
             if getattr(settings, field.name) != getattr(before, field.name)
-        ]
-        self._edited(f"set {', '.join(changes) or 'the same settings'}", now_s, author)
+        }
+        what, brief = (
+            f"set {', '.join(words) or 'the same settings'}"
+            for words in (changes.values(), [f"the {name}" for name in changes])
+        )
+        subject = Subject.WINDOW if "window" in changes else Subject.SETTINGS
+        self._edited(what, now_s, author, subject, brief)
 
     def set_reference(
         self, reference: Reference, now_s: float, author: str = "", *, confirm_grid: bool = False
@@ -310,7 +316,7 @@ class Session:
 
     def disarm(self, now_s: float, author: str = "") -> None:
         self._begin(now_s)
-        self._edited("disarmed", now_s, author)
+        self._edited("disarmed", now_s, author, Subject.ARMING)
 
     # Snapshots
 
@@ -328,8 +334,11 @@ class Session:
         return self._plan.export(today, most_seed_pixels)
 
     def restore(self, snapshot: Snapshot, now_s: float, author: str = "") -> None:
-        """Fill a new session from a snapshot, or from each of its parts. It stays disarmed."""
+        """Fill a session that has no landmarks from a snapshot, or from each of its parts."""
         self._begin(now_s)
+        if not self.names:  # Nothing that is left of an earlier set-up belongs with the plan.
+            self._plan, self._watch = PlanWatch(), SceneWatch(self.settings)
+            self._estimator = TargetEstimator(self.settings)
         if snapshot.geometry:
             self._trackers.adopt(snapshot.geometry)
         self._follow_geometry(now_s)
@@ -404,16 +413,24 @@ class Session:
         if self._closed:
             raise PreconditionError("the session is closed")
 
-    def _edited(self, what: str, now_s: float, author: str) -> None:
+    def _edited(
+        self,
+        what: str,
+        now_s: float,
+        author: str,
+        subject: Subject = Subject.LANDMARKS,
+        brief: str = "",
+    ) -> None:
         self._review_set_up()
-        self._supervisor.latch(what, now_s, EntryKind.EDIT, author)
+        self._supervisor.latch(what, now_s, EntryKind.EDIT, author, subject, brief)
 
     def _take_reference(self, reference: Reference, what: str, now_s: float, author: str) -> None:
         self._plan.note_reference()
         jump_mm = self._estimator.set_reference(reference)
         for name in self.names:
             self._trackers.drop_old_point(name)
-        self._edited(f"{what}: {dict(reference.positions_mm)}", now_s, author)
+        in_full = f"{what}: {dict(reference.positions_mm)}"
+        self._edited(in_full, now_s, author, Subject.REFERENCE, what)
         if jump_mm:
             self._supervisor.report_jump(jump_mm, "the reference moved", now_s)
 

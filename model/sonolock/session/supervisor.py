@@ -7,6 +7,7 @@ from dataclasses import replace
 from sonolock.core.journal import EntryKind, Figures, JournalEntry
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import SILENT_PERIODS, Purpose, SessionSettings
+from sonolock.core.state import Change, Subject
 from sonolock.motion.gate import Gate
 from sonolock.motion.rule import ADVICE, TRUSTED, Findings, Freshness, SetUp, reasons_to_hold
 from sonolock.session.breath_holds import BreathHolds
@@ -14,6 +15,7 @@ from sonolock.session.estimator import Estimate
 
 Journal = Callable[[JournalEntry], None]
 DROPS_EVERY_S = 1.0  # under overload, drops are summed so that they do not flood the journal
+LATEST_CHANGES = 31
 FIRST_REVISIONS = 1_000_000  # few enough digits for an operator to type
 
 
@@ -28,6 +30,7 @@ class GateSupervisor:
         # A session that takes over another's id must not accept an Arm meant for that one.
         self.revision = epoch % FIRST_REVISIONS
         self.jump_mm = 0.0
+        self.changes: tuple[Change, ...] = ()
         self.set_up = SetUp()
         self._live = settings.purpose is Purpose.LIVE
         self._findings = Findings()
@@ -83,10 +86,22 @@ class GateSupervisor:
         self._note_breath_hold(now_s)
 
     def latch(
-        self, why: str, now_s: float, kind: EntryKind = EntryKind.LATCH, by: str = ""
+        self,
+        why: str,
+        now_s: float,
+        kind: EntryKind = EntryKind.LATCH,
+        by: str = "",
+        subject: Subject = Subject.ARMING,
+        brief: str = "",
     ) -> None:
-        """Disarm, and void any Arm that was prepared before."""
+        """Disarm, and void any Arm that was prepared before.
+
+        An operator is told `brief`, where the journal's `why` holds more than a person can read.
+        """
         self.revision += 1
+        change = Change(self.revision, subject, brief or why, by, self.gate.reasons)
+        first, *later = (*self.changes, change)
+        self.changes = (first, *later[-LATEST_CHANGES:])
         self._breath_holds.restart(self.settings)
         self._findings = replace(self._findings, breath_hold=None)
         self.gate.set_armed(False, now_s)
@@ -97,7 +112,7 @@ class GateSupervisor:
 
     def arm(self, now_s: float, author: str) -> None:
         if not self.gate.armed:
-            self.jump_mm = 0.0
+            self.jump_mm, self.changes = 0.0, ()
             self.gate.set_armed(True, now_s)
             if reasons := self._reasons():  # only a frame can turn the beam on
                 self.gate.decide(reasons, now_s, self.settings)

@@ -47,6 +47,34 @@ PURPOSE_LIVE: Purpose.ValueType  # 2
 """A scanner: the newest frame wins, and the gate may allow the beam."""
 Global___Purpose: _TypeAlias = Purpose  # noqa: Y015
 
+class _Subject:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _SubjectEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Subject.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    SUBJECT_UNSPECIFIED: _Subject.ValueType  # 0
+    SUBJECT_ARMING: _Subject.ValueType  # 1
+    """It was opened, closed or disarmed, and its set-up is as it was."""
+    SUBJECT_LANDMARKS: _Subject.ValueType  # 2
+    SUBJECT_REFERENCE: _Subject.ValueType  # 3
+    SUBJECT_WINDOW: _Subject.ValueType  # 4
+    """Perhaps with other settings."""
+    SUBJECT_SETTINGS: _Subject.ValueType  # 5
+
+class Subject(_Subject, metaclass=_SubjectEnumTypeWrapper):
+    """The part of a session that a change is about."""
+
+SUBJECT_UNSPECIFIED: Subject.ValueType  # 0
+SUBJECT_ARMING: Subject.ValueType  # 1
+"""It was opened, closed or disarmed, and its set-up is as it was."""
+SUBJECT_LANDMARKS: Subject.ValueType  # 2
+SUBJECT_REFERENCE: Subject.ValueType  # 3
+SUBJECT_WINDOW: Subject.ValueType  # 4
+"""Perhaps with other settings."""
+SUBJECT_SETTINGS: Subject.ValueType  # 5
+Global___Subject: _TypeAlias = Subject  # noqa: Y015
+
 class _State:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -845,6 +873,45 @@ class PlanComparison(_message.Message):
 Global___PlanComparison: _TypeAlias = PlanComparison  # noqa: Y015
 
 @_typing.final
+class Change(_message.Message):
+    """An edit, or the session's disarming itself."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REVISION_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    WHAT_FIELD_NUMBER: _builtins.int
+    AUTHOR_FIELD_NUMBER: _builtins.int
+    REASONS_FIELD_NUMBER: _builtins.int
+    revision: _builtins.int
+    """That it led to."""
+    subject: Global___Subject.ValueType
+    what: _builtins.str
+    """In words."""
+    author: _builtins.str
+    """Empty if the session did it."""
+    @_builtins.property
+    def reasons(self) -> _containers.RepeatedScalarFieldContainer[Global___HoldReason.ValueType]:
+        """Why the beam was being held just before."""
+
+    def __init__(
+        self,
+        *,
+        revision: _builtins.int = ...,
+        subject: Global___Subject.ValueType = ...,
+        what: _builtins.str = ...,
+        author: _builtins.str = ...,
+        reasons: _abc.Iterable[Global___HoldReason.ValueType] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "reasons", b"reasons", "revision", b"revision", "subject", b"subject", "what", b"what"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Change: _TypeAlias = Change  # noqa: Y015
+
+@_typing.final
 class SessionInfo(_message.Message):
     """A session between frames."""
 
@@ -869,6 +936,7 @@ class SessionInfo(_message.Message):
     FRAMES_REJECTED_FIELD_NUMBER: _builtins.int
     RECORDING_FIELD_NUMBER: _builtins.int
     STORAGE_ERROR_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     epoch: _builtins.int
     """Differs for every opening, so that a restored session is never taken for the one before."""
@@ -897,6 +965,10 @@ class SessionInfo(_message.Message):
     def landmarks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def reference(self) -> Global___Reference: ...
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Change]:
+        """Since the last Arm: the change that disarmed the session, and then the latest 31."""
+
     def __init__(
         self,
         *,
@@ -919,10 +991,11 @@ class SessionInfo(_message.Message):
         frames_rejected: _builtins.int = ...,
         recording: _builtins.bool = ...,
         storage_error: _builtins.str = ...,
+        changes: _abc.Iterable[Global___Change] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reference", b"reference", "settings", b"settings"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["armed", b"armed", "armed_s", b"armed_s", "beam_on_s", b"beam_on_s", "epoch", b"epoch", "frames_dropped", b"frames_dropped", "frames_received", b"frames_received", "frames_rejected", b"frames_rejected", "frames_tracked", b"frames_tracked", "has_feeder", b"has_feeder", "id", b"id", "landmarks", b"landmarks", "lease_s", b"lease_s", "opened_by", b"opened_by", "recording", b"recording", "reference", b"reference", "revision", b"revision", "settings", b"settings", "storage_error", b"storage_error", "watchers", b"watchers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["armed", b"armed", "armed_s", b"armed_s", "beam_on_s", b"beam_on_s", "changes", b"changes", "epoch", b"epoch", "frames_dropped", b"frames_dropped", "frames_received", b"frames_received", "frames_rejected", b"frames_rejected", "frames_tracked", b"frames_tracked", "has_feeder", b"has_feeder", "id", b"id", "landmarks", b"landmarks", "lease_s", b"lease_s", "opened_by", b"opened_by", "recording", b"recording", "reference", b"reference", "revision", b"revision", "settings", b"settings", "storage_error", b"storage_error", "watchers", b"watchers"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1973,6 +2046,46 @@ class GetSnapshotResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetSnapshotResponse: _TypeAlias = GetSnapshotResponse  # noqa: Y015
+
+@_typing.final
+class LoadSnapshotRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def snapshot(self) -> Global___Snapshot: ...
+    def __init__(
+        self,
+        *,
+        snapshot: Global___Snapshot | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["snapshot", b"snapshot"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["snapshot", b"snapshot"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LoadSnapshotRequest: _TypeAlias = LoadSnapshotRequest  # noqa: Y015
+
+@_typing.final
+class LoadSnapshotResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def session(self) -> Global___SessionInfo: ...
+    def __init__(
+        self,
+        *,
+        session: Global___SessionInfo | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LoadSnapshotResponse: _TypeAlias = LoadSnapshotResponse  # noqa: Y015
 
 @_typing.final
 class TrackFrameRequest(_message.Message):

@@ -93,6 +93,11 @@ class TrackingServiceStub(object):
                 request_serializer=sonolock_dot_v1_dot_tracking__pb2.GetSnapshotRequest.SerializeToString,
                 response_deserializer=sonolock_dot_v1_dot_tracking__pb2.GetSnapshotResponse.FromString,
                 )
+        self.LoadSnapshot = channel.unary_unary(
+                '/sonolock.v1.TrackingService/LoadSnapshot',
+                request_serializer=sonolock_dot_v1_dot_tracking__pb2.LoadSnapshotRequest.SerializeToString,
+                response_deserializer=sonolock_dot_v1_dot_tracking__pb2.LoadSnapshotResponse.FromString,
+                )
         self.TrackFrame = channel.stream_stream(
                 '/sonolock.v1.TrackingService/TrackFrame',
                 request_serializer=sonolock_dot_v1_dot_tracking__pb2.TrackFrameRequest.SerializeToString,
@@ -217,6 +222,13 @@ class TrackingServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def LoadSnapshot(self, request, context):
+        """Restores a snapshot into an open session that has no landmarks, which keeps its own settings.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def TrackFrame(self, request_iterator, context):
         """Frames in, results out. A session has one such stream at a time; a stream with the same
         metadata `sonolock-feeder-id` replaces the one before. Any stream after the first disarms.
@@ -310,6 +322,11 @@ def add_TrackingServiceServicer_to_server(servicer, server):
                     servicer.GetSnapshot,
                     request_deserializer=sonolock_dot_v1_dot_tracking__pb2.GetSnapshotRequest.FromString,
                     response_serializer=sonolock_dot_v1_dot_tracking__pb2.GetSnapshotResponse.SerializeToString,
+            ),
+            'LoadSnapshot': grpc.unary_unary_rpc_method_handler(
+                    servicer.LoadSnapshot,
+                    request_deserializer=sonolock_dot_v1_dot_tracking__pb2.LoadSnapshotRequest.FromString,
+                    response_serializer=sonolock_dot_v1_dot_tracking__pb2.LoadSnapshotResponse.SerializeToString,
             ),
             'TrackFrame': grpc.stream_stream_rpc_method_handler(
                     servicer.TrackFrame,
@@ -587,6 +604,23 @@ class TrackingService(object):
         return grpc.experimental.unary_unary(request, target, '/sonolock.v1.TrackingService/GetSnapshot',
             sonolock_dot_v1_dot_tracking__pb2.GetSnapshotRequest.SerializeToString,
             sonolock_dot_v1_dot_tracking__pb2.GetSnapshotResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def LoadSnapshot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/sonolock.v1.TrackingService/LoadSnapshot',
+            sonolock_dot_v1_dot_tracking__pb2.LoadSnapshotRequest.SerializeToString,
+            sonolock_dot_v1_dot_tracking__pb2.LoadSnapshotResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -72,6 +72,8 @@ class TrackingServiceStub:
     """Holds the beam until the next Arm."""
     GetSnapshot: _grpc.UnaryUnaryMultiCallable[_tracking_pb2.GetSnapshotRequest, _tracking_pb2.GetSnapshotResponse]
     """What OpenSession needs to carry the session on, here or on another server."""
+    LoadSnapshot: _grpc.UnaryUnaryMultiCallable[_tracking_pb2.LoadSnapshotRequest, _tracking_pb2.LoadSnapshotResponse]
+    """Restores a snapshot into an open session that has no landmarks, which keeps its own settings."""
     TrackFrame: _grpc.StreamStreamMultiCallable[_tracking_pb2.TrackFrameRequest, _tracking_pb2.TrackFrameResponse]
     """Frames in, results out. A session has one such stream at a time; a stream with the same
     metadata `sonolock-feeder-id` replaces the one before. Any stream after the first disarms.
@@ -119,6 +121,8 @@ class TrackingServiceAsyncStub(TrackingServiceStub):
     """Holds the beam until the next Arm."""
     GetSnapshot: _aio.UnaryUnaryMultiCallable[_tracking_pb2.GetSnapshotRequest, _tracking_pb2.GetSnapshotResponse]  # type: ignore[assignment]
     """What OpenSession needs to carry the session on, here or on another server."""
+    LoadSnapshot: _aio.UnaryUnaryMultiCallable[_tracking_pb2.LoadSnapshotRequest, _tracking_pb2.LoadSnapshotResponse]  # type: ignore[assignment]
+    """Restores a snapshot into an open session that has no landmarks, which keeps its own settings."""
     TrackFrame: _aio.StreamStreamMultiCallable[_tracking_pb2.TrackFrameRequest, _tracking_pb2.TrackFrameResponse]  # type: ignore[assignment]
     """Frames in, results out. A session has one such stream at a time; a stream with the same
     metadata `sonolock-feeder-id` replaces the one before. Any stream after the first disarms.
@@ -253,6 +257,14 @@ class TrackingServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_tracking_pb2.GetSnapshotResponse, _abc.Awaitable[_tracking_pb2.GetSnapshotResponse]]:
         """What OpenSession needs to carry the session on, here or on another server."""
+
+    @_abc_1.abstractmethod
+    def LoadSnapshot(
+        self,
+        request: _tracking_pb2.LoadSnapshotRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_tracking_pb2.LoadSnapshotResponse, _abc.Awaitable[_tracking_pb2.LoadSnapshotResponse]]:
+        """Restores a snapshot into an open session that has no landmarks, which keeps its own settings."""
 
     @_abc_1.abstractmethod
     def TrackFrame(

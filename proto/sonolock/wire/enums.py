@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 from sonolock.core.observation import SeedWarning, State
 from sonolock.core.result import HoldReason
 from sonolock.core.settings import Purpose
+from sonolock.core.state import Subject
 from sonolock.core.words import Word
 from sonolock.v1 import tracking_pb2 as pb
 
@@ -23,3 +24,4 @@ STATES = Codes(State, pb.State, "STATE_")
 PURPOSES = Codes(Purpose, pb.Purpose, "PURPOSE_")
 REASONS = Codes(HoldReason, pb.HoldReason, "HOLD_REASON_")
 WARNINGS = Codes(SeedWarning, pb.SeedWarning, "SEED_WARNING_")
+SUBJECTS = Codes(Subject, pb.Subject, "SUBJECT_")

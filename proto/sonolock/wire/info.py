@@ -3,8 +3,9 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from sonolock.core.state import Status
+from sonolock.core.state import Change, Status, Subject
 from sonolock.v1 import tracking_pb2 as pb
+from sonolock.wire.enums import REASONS, SUBJECTS
 from sonolock.wire.sessions import (
     decode_reference,
     decode_settings,
@@ -71,6 +72,7 @@ def encode_session_info(info: SessionInfo) -> pb.SessionInfo:
     values = _fields_of(SessionInfo, info)
     values["settings"] = encode_settings(info.settings)
     values["reference"] = info.reference and encode_reference(info.reference)
+    values["changes"] = map(_encode_change, info.changes)
     return pb.SessionInfo(**values)
 
 
@@ -80,7 +82,24 @@ def decode_session_info(message: pb.SessionInfo) -> SessionInfo:
     values["landmarks"] = tuple(message.landmarks)
     has_reference = message.HasField("reference")
     values["reference"] = decode_reference(message.reference) if has_reference else None
+    values["changes"] = tuple(map(_decode_change, message.changes))
     return SessionInfo(**values)
+
+
+def _encode_change(change: Change) -> pb.Change:
+    return pb.Change(
+        revision=change.revision,
+        subject=SUBJECTS.number[change.subject],
+        what=change.what,
+        author=change.author,
+        reasons=[REASONS.number[reason] for reason in change.reasons],
+    )
+
+
+def _decode_change(message: pb.Change) -> Change:
+    subject = SUBJECTS.member.get(message.subject, Subject.SETTINGS)
+    reasons = tuple(REASONS.member[n] for n in message.reasons if n in REASONS.member)
+    return Change(message.revision, subject, message.what, message.author, reasons)
 
 
 def _fields_of(kind: type[Any], source: object) -> dict[str, Any]:

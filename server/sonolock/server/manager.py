@@ -9,13 +9,14 @@ import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 from sonolock.core.errors import InvalidInputError, NotFoundError, PreconditionError
 from sonolock.core.frame import Frame, Geometry
 from sonolock.core.images import MOST_SAMPLES
 from sonolock.core.observation import SeedReport, Suggestion
 from sonolock.core.settings import Purpose, SessionSettings
-from sonolock.core.state import Seed, check_points
+from sonolock.core.state import Seed, Snapshot, check_points
 from sonolock.landmark.tracker import LandmarkTracker
 from sonolock.server import recording
 from sonolock.server.archive import Archive
@@ -105,18 +106,27 @@ class SessionManager:
     async def restore(
         self, session_id: str, message: pb.Snapshot, lease_s: float, author: str
     ) -> HostedSession:
-        self.admit_points(len(message.seeds))
-        self.admit_points(sum(len(seed.points) for seed in message.seeds))
-        snapshot = decode_snapshot(message, self.admit_frame)
-        self.admit_library(len(snapshot.library))
+        snapshot = self._admit_snapshot(message)
         hosted = self.open(session_id, snapshot.settings, lease_s, author)
         try:
-            for part in snapshot.parts():
-                await hosted.edit(Event(restore=encode_snapshot(part), author=author))
+            await _fill(hosted, snapshot, author)
         except BaseException:
             await self.close(hosted, "its snapshot could not be restored")
             raise
         return hosted
+
+    async def load(self, hosted: HostedSession, message: pb.Snapshot, author: str) -> None:
+        """Restore a snapshot into a session that may already be fed."""
+        snapshot = self._admit_snapshot(message)
+        names = [name for seed in snapshot.seeds for name in seed.points_px]
+        if not (names or snapshot.library):
+            raise InvalidInputError("the snapshot has nothing to track")
+        async with hosted.seeding:
+            if hosted.session.names:
+                raise PreconditionError("remove the session's landmarks before loading a snapshot")
+            self._admit_landmarks(hosted, names)
+            today = replace(snapshot, settings=hosted.session.settings)
+            await asyncio.shield(_fill(hosted, today, author))
 
     async def seed(self, hosted: HostedSession, seed: Seed, author: str) -> dict[str, SeedReport]:
         """Seed one point at a time, so that frames are tracked in between."""
@@ -183,6 +193,13 @@ class SessionManager:
         finally:
             self._streams -= Counter([(hosted, kind)])
 
+    def _admit_snapshot(self, message: pb.Snapshot) -> Snapshot:
+        self.admit_points(len(message.seeds))
+        self.admit_points(sum(len(seed.points) for seed in message.seeds))
+        snapshot = decode_snapshot(message, self.admit_frame)
+        self.admit_library(len(snapshot.library))
+        return snapshot
+
     def _admit_landmarks(self, hosted: HostedSession, names: Collection[str]) -> None:
         self.admit_points(len({*hosted.session.names, *names}))
         capacity = self.settings.max_total_landmarks
@@ -209,3 +226,8 @@ class SessionManager:
                 log(logging.WARNING, "lease ran out", session=hosted.id)
                 self._metrics.leases_expired.inc()
                 self._start_closing(hosted, "its lease ran out")
+
+
+async def _fill(hosted: HostedSession, snapshot: Snapshot, author: str) -> None:
+    for part in snapshot.parts():
+        await hosted.edit(Event(restore=encode_snapshot(part), author=author))

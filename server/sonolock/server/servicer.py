@@ -117,6 +117,11 @@ class TrackingServicer:
         snapshot = await self._manager.snapshot(self._find(call, Right.OPERATE))
         return pb.GetSnapshotResponse(snapshot=snapshot)
 
+    async def LoadSnapshot(self, call: Call[pb.LoadSnapshotRequest]) -> pb.LoadSnapshotResponse:
+        hosted = self._find(call, Right.OPERATE)
+        await self._manager.load(hosted, call.request.snapshot, call.caller.name)
+        return pb.LoadSnapshotResponse(session=_info(hosted))
+
     async def TrackFrame(self, call: Call[pb.TrackFrameRequest]) -> None:
         await Feed(call, self._find(call, Right.FEED)).run(self._manager.admit_frame)
 
