@@ -19,7 +19,8 @@ from sonolock.core.result import Result
 from sonolock.landmark.engine import Engine
 from sonolock.server import recording as format_
 from sonolock.server import spool
-from sonolock.server.recording import Recording, RecordingWriter
+from sonolock.server.recorder import Recorder
+from sonolock.server.recording import Recording
 from sonolock.server.replay import replay
 from sonolock.v1.recording_pb2 import Event, RecordingHeader
 from sonolock.wire.results import encode_result
@@ -80,7 +81,7 @@ def test_replay_reproduces_every_result_exactly(recorded):
 def test_replay_shows_where_it_differs(recorded, tmp_path):
     original = Recording(recorded[0])
     original.header.server.weights_sha256 = "other"
-    with (tmp_path / "a.mcap").open("wb") as file, RecordingWriter(file, original.header) as writer:
+    with (tmp_path / "a.mcap").open("wb") as file, Recorder(file, original.header) as writer:
         for step in original.steps():
             if step.event.HasField("seed"):
                 step.event.seed.x_px += 1
@@ -109,7 +110,7 @@ def two_minutes(tmp_path):
     opened_s, ends = datetime.fromisoformat("2030-01-01T14:01:30Z").timestamp(), {}
     header = RecordingHeader(version=1, session_id="s", epoch=7, opened_utc_s=opened_s)
     reasons = {0: (HoldReason.DISARMED,), 10: (), 120: (HoldReason.SHUTDOWN,)}
-    with (tmp_path / "a.mcap").open("wb") as file, RecordingWriter(file, header) as writer:
+    with (tmp_path / "a.mcap").open("wb") as file, Recorder(file, header) as writer:
         for at_s in range(0, 121, 10):
             gate = not reasons.get(at_s), reasons.get(at_s, ())
             if at_s in reasons:
@@ -214,7 +215,7 @@ def test_files_are_private_standard_and_the_journal_has_no_pixels(recorded):
     assert {file.stat().st_mode & 0o777 for file in path.parent.iterdir()} == {0o600}
     with path.open("rb") as file:
         channels = make_reader(file).get_summary().channels.values()
-    assert {c.topic for c in channels} == {"/header", "/frames", "/events", "/results", "/journal"}
+    assert {c.topic for c in channels} >= {"/header", "/frames", "/events", "/results", "/journal"}
     lines = [json.loads(line) for line in path.with_suffix(".jsonl").read_text().splitlines()]
     journal = list(Recording(path).journal())
     assert [line["monotonic_s"] for line in lines] == [entry.monotonic_s for entry in journal]
@@ -234,7 +235,7 @@ def test_a_file_cut_anywhere_gives_a_prefix_of_its_steps(recorded, tmp_path):
     data, whole = recorded[0].read_bytes(), list(Recording(recorded[0]).steps())
     index = next(i for i, step in enumerate(whole) if step.event.HasField("frame"))
     end = whole[index + 1].offset
-    for length in [*range(end - 500, end, 7), end - 30_000, end]:
+    for length in [*range(end - 500, end, 7), whole[index].offset + 99, end]:
         (tmp_path / "cut.mcap").write_bytes(data[:length])
         steps = list(Recording(tmp_path / "cut.mcap").steps())
         expected = whole[: index + (length == end)]
@@ -246,8 +247,8 @@ def test_what_is_no_recording_of_this_version_is_refused(recorded, tmp_path, mon
         (tmp_path / "x.mcap").write_bytes(data)
         with pytest.raises(InvalidInputError, match=r"not a .*recording"):
             Recording(tmp_path / "x.mcap")
-    monkeypatch.setattr(format_, "VERSION", 2)
-    with pytest.raises(InvalidInputError, match="version 1"):
+    monkeypatch.setattr(format_, "VERSION", 1)
+    with pytest.raises(InvalidInputError, match="has version 2"):
         Recording(recorded[0])
 
 
@@ -275,8 +276,8 @@ def test_a_full_disk_is_reported_and_a_kill_leaves_a_readable_file(tmp_path):
 
 
 def test_a_stalled_disk_delays_no_frame_and_takes_bounded_memory(tmp_path, monkeypatch):
-    disk, step = threading.Event(), RecordingWriter.step
-    monkeypatch.setattr(RecordingWriter, "step", lambda *args: disk.wait() and step(*args))
+    disk, step = threading.Event(), Recorder.step
+    monkeypatch.setattr(Recorder, "step", lambda *a, **k: disk.wait() and step(*a, **k))
     monkeypatch.setattr(spool, "MAX_BACKLOG_BYTES", 1_000_000)
     with ThreadServer(record_dir=tmp_path) as server, Client(server.address) as client:
         session = beaming(client)

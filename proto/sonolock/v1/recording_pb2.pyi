@@ -3,8 +3,10 @@
 isort:skip_file
 The messages of a recording: one session's inputs, in order, with their times."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from sonolock.v1 import tracking_pb2 as _tracking_pb2
 import builtins as _builtins
 import sys
@@ -32,7 +34,7 @@ class RecordingHeader(_message.Message):
     OPENED_AT_S_FIELD_NUMBER: _builtins.int
     OPENED_UTC_S_FIELD_NUMBER: _builtins.int
     version: _builtins.int
-    """The version of this format: 1."""
+    """The version of this format: 2. Version 1 had no /pixels and no /index."""
     session_id: _builtins.str
     epoch: _builtins.int
     opened_by: _builtins.str
@@ -64,8 +66,111 @@ class RecordingHeader(_message.Message):
 Global___RecordingHeader: _TypeAlias = RecordingHeader  # noqa: Y015
 
 @_typing.final
+class PackedPixels(_message.Message):
+    """The pixels of the next message on the topic /frames, compressed without loss. On /pixels.
+
+    They are laid out as one grey image. A volume's slices follow each other downwards. So do a
+    colour frame's planes: green, then red and blue, each less green plus 128. All sums are modulo 256.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    PREVIOUS_OFFSET_FIELD_NUMBER: _builtins.int
+    CRC_FIELD_NUMBER: _builtins.int
+    JPEG_LS_FIELD_NUMBER: _builtins.int
+    ZSTD_FIELD_NUMBER: _builtins.int
+    rows: _builtins.int
+    columns: _builtins.int
+    previous_offset: _builtins.int
+    """Zero if the image is stored as it is. Otherwise what is stored is the image less the one
+    before it plus 128, and that one's record is at this offset in the file.
+    """
+    crc: _builtins.int
+    """The CRC-32 of the image itself."""
+    jpeg_ls: _builtins.bytes
+    """ISO 14495-1, lossless."""
+    zstd: _builtins.bytes
+    """Zstandard, of each byte less the one before it. The first byte is as it is."""
+    def __init__(
+        self,
+        *,
+        rows: _builtins.int = ...,
+        columns: _builtins.int = ...,
+        previous_offset: _builtins.int = ...,
+        crc: _builtins.int = ...,
+        jpeg_ls: _builtins.bytes = ...,
+        zstd: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["coded", b"coded", "jpeg_ls", b"jpeg_ls", "zstd", b"zstd"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["coded", b"coded", "columns", b"columns", "crc", b"crc", "jpeg_ls", b"jpeg_ls", "previous_offset", b"previous_offset", "rows", b"rows", "zstd", b"zstd"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_coded: _TypeAlias = _typing.Literal["jpeg_ls", "zstd"]  # noqa: Y015
+    _WhichOneofArgType_coded: _TypeAlias = _typing.Literal["coded", b"coded"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_coded) -> _WhichOneofReturnType_coded | None: ...
+
+Global___PackedPixels: _TypeAlias = PackedPixels  # noqa: Y015
+
+@_typing.final
+class Index(_message.Message):
+    """What the previous chunk holds. It is the first message of a chunk, on the topic /index.
+
+    A step is an event with its frame and its result. Its offset in the file is where the step
+    before it ends.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    RESULT_OFFSETS_FIELD_NUMBER: _builtins.int
+    RESULT_TIMES_S_FIELD_NUMBER: _builtins.int
+    RESULT_HAS_FRAME_FIELD_NUMBER: _builtins.int
+    REQUEST_OFFSETS_FIELD_NUMBER: _builtins.int
+    JOURNAL_FIELD_NUMBER: _builtins.int
+    start: _builtins.int
+    """The offset of the first step, and of the end of the last."""
+    end: _builtins.int
+    @_builtins.property
+    def result_offsets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each step with a result: its offset, its event's time, and whether that is a FrameEvent."""
+
+    @_builtins.property
+    def result_times_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def result_has_frame(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]: ...
+    @_builtins.property
+    def request_offsets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The offsets of the other steps."""
+
+    @_builtins.property
+    def journal(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Copies of the messages on /journal."""
+
+    def __init__(
+        self,
+        *,
+        start: _builtins.int = ...,
+        end: _builtins.int = ...,
+        result_offsets: _abc.Iterable[_builtins.int] | None = ...,
+        result_times_s: _abc.Iterable[_builtins.float] | None = ...,
+        result_has_frame: _abc.Iterable[_builtins.bool] | None = ...,
+        request_offsets: _abc.Iterable[_builtins.int] | None = ...,
+        journal: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "journal", b"journal", "request_offsets", b"request_offsets", "result_has_frame", b"result_has_frame", "result_offsets", b"result_offsets", "result_times_s", b"result_times_s", "start", b"start"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Index: _TypeAlias = Index  # noqa: Y015
+
+@_typing.final
 class FrameEvent(_message.Message):
-    """A frame that reached the session. Its pixels come just before, on the topic /frames."""
+    """A frame that reached the session. It comes just before, on the topic /frames."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -111,7 +216,7 @@ class RejectionEvent(_message.Message):
     captured_at_s: _builtins.float
     @_builtins.property
     def frame(self) -> Global___FrameEvent:
-        """If the tracker was given the frame, its pixels come just before, on the topic /frames."""
+        """If the tracker was given the frame, that comes just before, on the topic /frames."""
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from sonolock.core.frame import Frame
 from sonolock.core.journal import JournalEntry
 from sonolock.server.logs import JOURNAL, iso, log
-from sonolock.server.recording import RecordingWriter
+from sonolock.server.recorder import Recorder
 from sonolock.server.settings import ServerSettings
 from sonolock.server.spool import Spool
 from sonolock.v1 import tracking_pb2 as pb
@@ -19,6 +19,7 @@ from sonolock.v1.recording_pb2 import Event, RecordingHeader
 
 JOURNAL_VERSION = 1
 CLOSE_TIMEOUT_S = 10.0
+BEHIND_S = 0.25  # a recorder that is this late compresses less, until it has caught up
 
 
 class Archive:
@@ -36,12 +37,12 @@ class Archive:
             on_failure()
 
         self._journal: Spool[BinaryIO] | None = None
-        self._recording: Spool[RecordingWriter] | None = None
+        self._recording: Spool[Recorder] | None = None
         if settings.journal_dir:
             self._journal = Spool(settings.journal_dir / f"{stem}.jsonl", nullcontext, fail)
         if settings.record_dir:
             path = settings.record_dir / f"{stem}.mcap"
-            self._recording = Spool(path, lambda file: RecordingWriter(file, header), fail)
+            self._recording = Spool(path, lambda file: Recorder(file, header), fail)
         self._spools = [spool for spool in (self._journal, self._recording) if spool]
 
     @property
@@ -59,14 +60,17 @@ class Archive:
         if self._journal:
             self._journal.put(lambda file: file.write(json.dumps(line).encode() + b"\n"))
         if self._recording:
-            self._recording.put(lambda writer: writer.journal(entry))
+            self._recording.put(lambda recorder: recorder.journal(entry))
 
     def step(
         self, event: Event, frame: Frame | None = None, result: pb.Result | None = None
     ) -> None:
         if self._recording:
-            size_bytes = (frame.pixels.size if frame else 0) + event.ByteSize()
-            self._recording.put(lambda writer: writer.step(event, frame, result), size_bytes)
+
+            def write(recorder: Recorder) -> None:
+                recorder.step(event, frame, result, hurry=time.monotonic() > event.at_s + BEHIND_S)
+
+            self._recording.put(write, (frame.pixels.size if frame else 0) + event.ByteSize())
 
     def close(self) -> None:
         for spool in self._spools:

@@ -1,9 +1,9 @@
 """A journal as periods in which the beam was held or allowed, to answer "why did it hold then?"."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from itertools import groupby
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, groupby, pairwise
 
 from sonolock.core.journal import JournalEntry
 from sonolock.core.result import HoldReason
@@ -30,12 +30,8 @@ class GatePeriod:
         return list(dict.fromkeys(reason for entry in self.entries for reason in entry.reasons))
 
 
-def gate_periods(journal: Iterable[JournalEntry]) -> list[GatePeriod]:
-    """Return the periods in order. The last is open: only the recording knows how far it holds."""
-    periods: list[GatePeriod] = []
-    for _, entries in groupby(journal, lambda entry: entry.beam_on):
-        period = GatePeriod(tuple(entries), math.inf)
-        if periods:
-            periods[-1] = replace(periods[-1], end_utc_s=period.start_utc_s)
-        periods.append(period)
-    return periods
+def gate_periods(journal: Iterable[JournalEntry]) -> Iterator[GatePeriod]:
+    """Yield the periods in order. The last is open: only the recording knows how far it holds."""
+    groups = (tuple(entries) for _, entries in groupby(journal, lambda entry: entry.beam_on))
+    for entries, following in pairwise(chain(groups, [()])):
+        yield GatePeriod(entries, following[0].utc_s if following else math.inf)

@@ -1,79 +1,32 @@
-"""The recording's format: MCAP without chunks, so that any prefix of a file can be read."""
+"""Reads a recording: one session's events, frames, results and journal, in an MCAP file."""
 
 import hashlib
 import json
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime, tzinfo
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
 
-from google.protobuf.descriptor_pb2 import FileDescriptorSet
-from google.protobuf.message import DecodeError, Message
-from mcap import records
-from mcap.exceptions import EndOfFile, McapError
-from mcap.stream_reader import StreamReader
-from mcap.writer import CompressionType, Writer
+import numpy as np
+from google.protobuf.message import DecodeError
+from mcap.exceptions import McapError
 
 from sonolock.core.errors import InvalidInputError
-from sonolock.core.frame import Frame
+from sonolock.core.frame import Frame, Geometry
 from sonolock.core.journal import EntryKind, JournalEntry
 from sonolock.core.result import HoldReason, Result
-from sonolock.v1 import recording_pb2, tracking_pb2
-from sonolock.v1.recording_pb2 import Event, RecordingHeader
-from sonolock.wire.frames import Assembler, in_chunks
+from sonolock.server.container import ContainerReader
+from sonolock.server.contents import Contents, is_request, read_indexes
+from sonolock.server.packing import Unpacker
+from sonolock.v1 import tracking_pb2
+from sonolock.v1.recording_pb2 import Event, PackedPixels, RecordingHeader
+from sonolock.wire.frames import Assembler, decode_geometry
 from sonolock.wire.results import decode_result
 
-VERSION = 1
-_MAX_RECORD_BYTES = 256 << 20
-_TOPICS: dict[str, type[Message]] = {
-    "/header": RecordingHeader,
-    "/frames": tracking_pb2.Frame,
-    "/events": Event,
-    "/results": tracking_pb2.Result,
-}
-
-
-class RecordingWriter:
-    """Appends one session's steps to a file."""
-
-    def __init__(self, file: BinaryIO, header: RecordingHeader) -> None:
-        self._mcap = mcap = Writer(file, compression=CompressionType.NONE, use_chunking=False)
-        self._utc_offset_s = header.opened_utc_s - header.opened_at_s
-        mcap.start()
-        schema = FileDescriptorSet()
-        for module in (tracking_pb2, recording_pb2):
-            module.DESCRIPTOR.CopyToProto(schema.file.add())
-        self._channels = {"/journal": mcap.register_channel("/journal", "json", 0)}
-        for topic, kind in _TOPICS.items():
-            name, data = kind.DESCRIPTOR.full_name, schema.SerializeToString()
-            schema_id = mcap.register_schema(name, "protobuf", data)
-            self._channels[topic] = mcap.register_channel(topic, "protobuf", schema_id)
-        self._add("/header", header.opened_at_s, header.SerializeToString())
-
-    def step(self, event: Event, frame: Frame | None, result: tracking_pb2.Result | None) -> None:
-        for chunk in in_chunks(frame, carried=False) if frame else ():
-            self._add("/frames", event.at_s, chunk)
-        self._add("/events", event.at_s, event.SerializeToString())
-        if result is not None:
-            self._add("/results", event.at_s, result.SerializeToString())
-
-    def journal(self, entry: JournalEntry) -> None:
-        self._add("/journal", entry.monotonic_s, json.dumps(asdict(entry)).encode())
-
-    def __enter__(self) -> "RecordingWriter":
-        return self
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        if failure is None:
-            self._mcap.finish()  # type: ignore[no-untyped-call]
-
-    def _add(self, topic: str, at_s: float, data: bytes) -> None:
-        utc_ns = round((at_s + self._utc_offset_s) * 1e9)
-        self._mcap.add_message(self._channels[topic], utc_ns, data, utc_ns)
+VERSION = 2
 
 
 @dataclass
@@ -84,6 +37,7 @@ class Step:
     event: Event = field(default_factory=Event)
     frame: Frame | None = None  # of a frame or a seed
     result: Result | None = None
+    geometry: Geometry | None = None  # of the frame, also when that is not read
 
 
 @dataclass(frozen=True)
@@ -106,25 +60,25 @@ class Coverage:
 
 
 class Recording:
-    """Reads a recording in constant memory, also one that is still growing or was cut off.
+    """Reads a recording of any version, also one that is still growing or was cut off.
 
     It reads the file only as far as it went when it was opened, so that the steps, the journal,
-    the coverage and the hash all describe the same bytes.
+    the coverage and the hash all describe the same time.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._size_bytes = path.stat().st_size
-        self._last_result_offset = 0  # the furthest that has been read so far
         self._topics: dict[int, str] = {}
-        with self._reading():
-            topic, data, self._start = next(self._messages(0), ("", b"", 0))
-            if topic != "/header":
+        self._unpacker = Unpacker(self._packed_pixels)
+        with self._reading() as reader:
+            first = next(reader.messages(0), None)
+            if first is None or first.topic != "/header":
                 raise InvalidInputError(f"{path} is not a Sonolock recording")
-            self.header = RecordingHeader.FromString(data)
-        if self.header.version != VERSION:
+            self.header, self._start = RecordingHeader.FromString(first.data), first.end
+        if not 1 <= self.header.version <= VERSION:
             raise InvalidInputError(
-                f"{path} has version {self.header.version}; this build reads version {VERSION}"
+                f"{path} has version {self.header.version}; this build reads 1 to {VERSION}"
             )
 
     def utc_s(self, at_s: float) -> float:
@@ -132,13 +86,17 @@ class Recording:
         return at_s - self.header.opened_at_s + self.header.opened_utc_s
 
     @cached_property
+    def contents(self) -> Contents:
+        with self._reading() as reader:
+            return Contents(read_indexes(reader, self._start))
+
+    @cached_property
     def coverage(self) -> Coverage:
-        """Finding the end reads whatever part of the file `steps` has not yet read."""
-        end_s, is_complete = self.header.opened_at_s, False
-        for step in self.steps(self._last_result_offset, with_frames=False):
-            if step.result:
-                end_s, is_complete = step.event.at_s, step.event.HasField("close")
-        return Coverage(self.header.opened_utc_s, self.utc_s(end_s), is_complete)
+        start_utc_s = self.header.opened_utc_s
+        if not self.contents.offsets:
+            return Coverage(start_utc_s, start_utc_s, is_complete=False)
+        last = next(self.steps(self.contents.offsets[-1], with_frames=False)).event
+        return Coverage(start_utc_s, self.utc_s(last.at_s), last.HasField("close"))
 
     def sha256(self) -> str:
         digest = hashlib.sha256()
@@ -149,57 +107,59 @@ class Recording:
 
     def steps(self, offset: int = 0, with_frames: bool = True) -> Iterator[Step]:
         """Yield the events in order, from the start or from an earlier step's offset."""
-        step, assembler = Step(offset or self._start), Assembler()
-        with self._reading():
-            for topic, data, end in self._messages(step.offset):
-                if topic == "/frames" and with_frames:
-                    step.frame = assembler.add(tracking_pb2.Frame.FromString(data))
-                elif topic == "/events":
-                    step.event = Event.FromString(data)
-                elif topic == "/results":
-                    step.result = decode_result(tracking_pb2.Result.FromString(data))
-                    self._last_result_offset = max(self._last_result_offset, step.offset)
-                kind = step.event.WhichOneof("kind")
-                # These kinds of event are whole only with the result that follows them.
-                if step.result or kind not in (None, "frame", "rejection", "tick", "close"):
+        step, assembler, pixels_offset = Step(offset or self._start), Assembler(), 0
+        with self._reading() as reader:
+            for message in reader.messages(step.offset, unread=("/pixels", "/journal", "/index")):
+                if message.topic == "/pixels":
+                    pixels_offset = message.offset
+                elif message.topic == "/frames":
+                    frame = tracking_pb2.Frame.FromString(message.data)
+                    step.geometry = step.geometry or decode_geometry(frame.geometry)
+                    if with_frames and self.header.version == 1:
+                        step.frame = assembler.add(frame)
+                    elif with_frames:
+                        step.frame = self._unpacked(frame, step.geometry, pixels_offset)
+                elif message.topic == "/events":
+                    step.event = Event.FromString(message.data)
+                elif message.topic == "/results":
+                    step.result = decode_result(tracking_pb2.Result.FromString(message.data))
+                if step.result or is_request(step.event):
                     yield step
-                    step = Step(end)
+                    step = Step(message.end)
+            if step.offset < self.contents.end:
+                raise ValueError(f"it cannot be read past byte {step.offset}")
 
     def journal(self) -> Iterator[JournalEntry]:
         """Yield the server's journal for the time that the recording covers."""
         end_utc_s = self.coverage.end_utc_s
-        with self._reading():
-            for topic, data, _ in self._messages(self._start):
-                if topic == "/journal":
-                    entry = json.loads(data)
+        with self._reading() as reader:
+            for index in read_indexes(reader, self._start):
+                for entry in map(json.loads, map(bytes.decode, index.journal)):
                     entry["kind"] = EntryKind(entry["kind"])
                     entry["reasons"] = tuple(map(HoldReason, entry["reasons"]))
                     if self.utc_s(entry["monotonic_s"]) <= end_utc_s:
                         yield JournalEntry(**entry)
 
-    def _messages(self, offset: int) -> Iterator[tuple[str, bytes, int]]:
-        """Yield each whole message's topic, its data, and the offset of its end."""
-        with self.path.open("rb") as file:
-            file.seek(offset)
-            reader = StreamReader(file, offset > 0, record_size_limit=_MAX_RECORD_BYTES)
-            try:
-                for record in reader.records:
-                    if file.tell() > self._size_bytes:
-                        return
-                    if isinstance(record, records.Channel):
-                        self._topics[record.id] = record.topic
-                    elif isinstance(record, records.Message):
-                        yield self._topics[record.channel_id], record.data, file.tell()
-            except (EndOfFile, struct.error):
-                return  # the server was killed, or is still writing
+    def _unpacked(self, bare: tracking_pb2.Frame, geometry: Geometry, offset: int) -> Frame:
+        pixels = self._unpacker.unpack(offset, geometry, bare.rgb)
+        pose = np.reshape(bare.probe_to_room[:], (4, 4)) if bare.probe_to_room else None
+        return Frame(pixels, geometry, bare.captured_at_s, pose)
+
+    def _packed_pixels(self, offset: int) -> PackedPixels:
+        with self._reading() as reader:
+            message = next(reader.messages(offset), None)
+            if message is None or message.topic != "/pixels":
+                raise ValueError(f"there are no pixels at byte {offset}")
+            return PackedPixels.FromString(message.data)
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _reading(self) -> Iterator[ContainerReader]:
         try:
-            yield
+            with self.path.open("rb") as file:
+                yield ContainerReader(file, self._size_bytes, self._topics)
         except InvalidInputError:
             raise
-        except (McapError, DecodeError, ValueError, KeyError, TypeError) as error:
+        except (McapError, DecodeError, struct.error, ValueError, KeyError, TypeError) as error:
             raise InvalidInputError(
                 f"{self.path} is damaged, or is not a recording: {error}"
             ) from None

@@ -32,7 +32,7 @@ class Beam:
         self.armed_spans_s = _joined(armed)
         self.armed_s = sum((end_s - start_s for start_s, end_s in armed), 0.0)
         self.treatment_s = (armed[0][0], armed[-1][1]) if armed else (0.0, 0.0)
-        self._periods = gate_periods(journal)
+        self._periods = list(gate_periods(journal))
         self.on_spans_s = [
             (self.time_s(period.start_utc_s), self.time_s(period.end_utc_s))
             for period in self._periods

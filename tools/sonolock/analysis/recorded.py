@@ -3,8 +3,9 @@
 import math
 from array import array
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from sonolock.analysis.files import Row, axes, by_axis, writing_rows
 from sonolock.analysis.motion import Motion
 from sonolock.analysis.scans import Progress
 from sonolock.analysis.tracks import Collector, Flags, Tracks
-from sonolock.core.frame import Floats
+from sonolock.core.frame import Floats, Frame, Pixels
 from sonolock.core.result import Displacement, HoldReason, Result
 from sonolock.core.settings import Purpose, SessionSettings
 from sonolock.offline.table import Sink, writing_table
@@ -63,7 +64,7 @@ def read_recording(
     unseen_axis: int | None = None
     with ExitStack() as stack:
         write = stack.enter_context(writing_rows(results, _COLUMNS))
-        for step in recording.steps():
+        for step in recording.steps(with_frames=False):
             progress(step.offset / size_bytes)
             event, result, kind = step.event, step.result, step.event.WhichOneof("kind")
             if event.refusal:
@@ -82,14 +83,14 @@ def read_recording(
                 continue
             captured_s = _captured_s(recording, step, result)
             write(when(recording, event.at_s) | _row(result, captured_s))
-            if step.frame and captured_s > last_s:
-                last_s, ndim = captured_s, step.frame.geometry.ndim
+            if (geometry := step.geometry) and captured_s > last_s:
+                last_s, ndim = captured_s, geometry.ndim
                 write_tracks = write_tracks or stack.enter_context(
                     writing_table(tracks, ndim, False)
                 )
-                write_tracks(
-                    len(frames) // _WIDTH, replace(step.frame, captured_at_s=captured_s), result
-                )
+                # The table takes only a frame's time and grid, so its pixels are never decoded.
+                blank = Frame(_blank(geometry.shape), geometry, captured_s)
+                write_tracks(len(frames) // _WIDTH, blank, result)
                 collector.add(captured_s, result)
                 frames.extend(_numbers(result, settings, reference))
             if result.target:
@@ -105,6 +106,11 @@ def when(recording: Recording, at_s: float) -> Row:
         "time_s": at_s - recording.header.opened_at_s,
         "time": moment.isoformat(" ", "milliseconds"),
     }
+
+
+@lru_cache(maxsize=1)
+def _blank(shape: tuple[int, ...]) -> Pixels:
+    return np.broadcast_to(np.uint8(0), shape)
 
 
 def _captured_s(recording: Recording, step: Step, result: Result) -> float:

@@ -1,21 +1,18 @@
 """`sonolock replay`: check a recording against this build, or explain its holds."""
 
 import math
-from bisect import bisect_right
 from datetime import datetime, tzinfo
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sonolock.cli.progress import with_progress
 from sonolock.cli.times import parse_span
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.result import Result
-from sonolock.landmark.engine import Engine, EngineSettings
 from sonolock.server.holds import GatePeriod, gate_periods
 from sonolock.server.recording import Coverage, Recording
-from sonolock.server.replay import replay
 
 SHOWN_DIFFERENCES = 10
 
@@ -44,16 +41,21 @@ def command(
         if not period.beam_on:
             print(_summary(period, coverage))
     print(coverage.describe_end())
-    server = header.server
+    if not _check(recording, weights, runtime):
+        raise typer.Exit(1)
+
+
+def _check(recording: Recording, weights: Path | None, runtime: str) -> bool:
+    # Loading the tracker takes longer than all that `--at` does.
+    from sonolock.cli.progress import with_progress
+    from sonolock.landmark.engine import Engine, EngineSettings
+    from sonolock.server.replay import replay
+
+    server = recording.header.server
     engine = Engine(EngineSettings(server.preset, weights, runtime or server.runtime))
     for name, now in vars(engine.info).items():
         if (then := getattr(server, name)) != now:
             print(f"Note: recorded with {name} {then}, replayed with {now}")
-    if not _check(recording, engine):
-        raise typer.Exit(1)
-
-
-def _check(recording: Recording, engine: Engine) -> bool:
     results = differing = gates = 0
     for compared in with_progress(replay(recording, engine), "Replaying"):
         step, differences = compared.step, compared.differences
@@ -76,11 +78,8 @@ def _explain(recording: Recording, at: str) -> None:
     """Account for every part of the minute or second: allowed, held, or not recorded."""
     start, end = parse_span(at, recording.header.opened_utc_s)
     zone, start_s, end_s = start.tzinfo, start.timestamp(), end.timestamp()
-    periods = [
-        period
-        for period in gate_periods(recording.journal())
-        if period.start_utc_s < end_s and period.end_utc_s > start_s
-    ]
+    begun = takewhile(lambda period: period.start_utc_s < end_s, gate_periods(recording.journal()))
+    periods = (period for period in begun if period.end_utc_s > start_s)
     coverage, asked = recording.coverage, f"{start:%Y-%m-%d %H:%M:%S %Z}"
     if end_s <= coverage.start_utc_s or start_s > coverage.end_utc_s:
         opened = datetime.fromtimestamp(coverage.start_utc_s, zone)
@@ -92,9 +91,9 @@ def _explain(recording: Recording, at: str) -> None:
     print(f"From {asked} to {end:%H:%M:%S}:")
     if start_s < coverage.start_utc_s:
         print(f"{_clock(start_s, zone)} not recorded: the session was not yet open")
-    for period, result in zip(periods, _first_results(recording, periods), strict=False):
+    for period in periods:
         if not period.beam_on:
-            _explain_hold(period, result, coverage, zone)
+            _explain_hold(period, _first_result(recording, period), coverage, zone)
         elif period.start_utc_s <= start_s and end_s <= min(period.end_utc_s, coverage.end_utc_s):
             print(f"The beam was allowed throughout {at}.")
         else:
@@ -105,16 +104,10 @@ def _explain(recording: Recording, at: str) -> None:
         print(coverage.describe_end(zone))
 
 
-def _first_results(recording: Recording, periods: list[GatePeriod]) -> list[Result]:
-    """Return the first result from the start of each period on, as far as there are any."""
-    starts_s = [period.entries[0].monotonic_s for period in periods]
-    results: list[Result] = []
-    for step in recording.steps(with_frames=False):
-        if len(results) == len(periods):
-            break
-        if step.result:
-            results += [step.result] * (bisect_right(starts_s, step.event.at_s) - len(results))
-    return results
+def _first_result(recording: Recording, period: GatePeriod) -> Result:
+    contents = recording.contents
+    offset = contents.offsets[contents.first_from(period.entries[0].monotonic_s)]
+    return next(recording.steps(offset, with_frames=False)).result or Result()
 
 
 def _explain_hold(hold: GatePeriod, first: Result, coverage: Coverage, zone: tzinfo | None) -> None:

@@ -1,6 +1,5 @@
 """A recording, shown as the server answered it then. Nothing is tracked again."""
 
-from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,41 +18,35 @@ from sonolock.wire.sessions import apply_update, decode_settings
 
 
 class RecordingReel:
-    """One scene per result. Only their offsets and times are kept in memory."""
+    """One scene per result. Only the recording's index is kept in memory."""
 
     loops_from = None
 
     def __init__(self, path: Path) -> None:
         self._recording = recording = Recording(path)
-        self._offsets, self._times_s = array("q"), array("d")
-        self._with_frame = array("q")  # the results that answer a readable frame
-        self._settings = [(0, decode_settings(recording.header.settings))]  # from each result on
-        for step in recording.steps(with_frames=False):
-            if step.event.HasField("update") and not step.event.refusal:
-                settings = apply_update(step.event.update, self._settings[-1][1])
-                self._settings.append((len(self._offsets), settings))
-            if step.event.HasField("frame"):
-                self._with_frame.append(len(self._offsets))
-            if step.result:
-                self._offsets.append(step.offset)
-                self._times_s.append(step.event.at_s - recording.header.opened_at_s)
-        self.count = len(self._offsets)
+        self._contents = contents = recording.contents
+        self._settings = [(0, decode_settings(recording.header.settings))]  # from each offset on
+        for offset in contents.request_offsets:
+            event = next(recording.steps(offset, with_frames=False)).event
+            if event.HasField("update") and not event.refusal:
+                self._settings.append((offset, apply_update(event.update, self._settings[-1][1])))
+        self.count = len(contents.offsets)
         coverage = recording.coverage
         self._early_end = "" if coverage.is_complete else coverage.describe_end()
-        if not self._with_frame:
+        if contents.last_frame(self.count) is None:
             raise InvalidInputError(f"{path} holds no frame. {coverage.describe_end()}")
 
     def time_of(self, index: int) -> float:
-        return self._times_s[index]
+        return self._contents.times_s[index] - self._recording.header.opened_at_s
 
     def scene(self, index: int) -> Scene:
         step, result = next(self._answers(index, with_frames=True))
         still = None
-        if shown := bisect_right(self._with_frame, index):  # between frames, the last one stays up
-            last = self._with_frame[shown - 1]
+        if (last := self._contents.last_frame(index)) is not None:  # it stays up until the next
             then, answer = (step, result) if last == index else next(self._answers(last, True))
             still = Still.of(then.frame, answer) if then.frame else None
-        settings = self._settings[bisect_right(self._settings, index, key=lambda s: s[0]) - 1][1]
+        changes = bisect_right(self._settings, step.offset, key=lambda change: change[0])
+        settings = self._settings[changes - 1][1]
         status = Status(settings, result.epoch, result.revision, landmarks=tuple(result.landmarks))
         return Scene(
             Mode.RECORDING,
@@ -77,7 +70,6 @@ class RecordingReel:
         raise PreconditionError("a recording cannot be changed")
 
     def _answers(self, index: int, with_frames: bool) -> Iterator[tuple[Step, Result]]:
-        for step in self._recording.steps(self._offsets[index], with_frames):
+        for step in self._recording.steps(self._contents.offsets[index], with_frames):
             if step.result:
                 yield step, step.result
-        raise InvalidInputError(f"{self._recording.path} has been cut short since it was opened")
