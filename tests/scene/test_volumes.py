@@ -4,13 +4,16 @@ import functools
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from scipy.ndimage import affine_transform
 
 from sonolock.core.observation import State
 from sonolock.core.result import HoldReason as Hold
-from sonolock.core.settings import Window
+from sonolock.core.settings import SessionSettings, Window
 from sonolock.phantom.volume import VolumePhantom, VolumePhantomSettings
+from sonolock.scene.scene import Scene
+from sonolock.scene.slices import Slices
 from sonolock.volume.build import build_library
 from sonolock.volume.views import Example
 from tests.scene.room import noisy, opened
@@ -52,3 +55,37 @@ def test_an_unreported_change_of_depth_is_never_tracking(zeroes):
     for result in after(lambda pixels: affine_transform(pixels, (1, 1 / 1.15, 1), order=1), zeroes):
         assert Hold.SCENE_CHANGED in result.reasons
         assert result["target"].state is not State.TRACKING
+
+
+@functools.cache
+def deepening(breath_mm):
+    def breath(time_s):
+        return np.multiply(breath_mm, math.sin(math.pi * time_s / 4.1) ** 4 * (0.7 + time_s / 22))
+
+    return list(VolumePhantom(VolumePhantomSettings(seed=4), breath).play(12.75))
+
+
+def changes(shots, has_wall=False, slip_px=(0, 0, 0)):
+    """Return for each volume whether its scene has changed. The probe slips for the last two."""
+    slices, found = Slices(lambda: Scene(SessionSettings())), []
+    wall = shots[0].frame.pixels[::-1, :22, ::-1]
+    for n, shot in enumerate(shots):
+        pixels, shift_px = shot.frame.pixels.copy(), np.multiply(slip_px, n >= len(shots) - 2)
+        if has_wall:
+            pixels[:, :22] = noisy(wall, 3, np.random.default_rng(n)) * (wall > 0)
+        volume = replace(shot.frame, pixels=np.roll(pixels, shift_px, (2, 1, 0)))
+        slices.learn(volume, "target", tuple(volume.geometry.to_px(shot.centre_mm) + shift_px))
+        found.append(any(scene.is_changed for scene in slices.heard))
+    assert len(slices.heard) == 2
+    return found
+
+
+@pytest.mark.parametrize("breath_mm", [(9, 9, 0), (0, 2, 12)])
+def test_tissue_that_breathes_through_a_slice_is_no_change(breath_mm):
+    assert not any(changes(deepening(breath_mm)))
+
+
+@pytest.mark.parametrize("slip_px", [(4, 0, 0), (0, 0, 4)])
+def test_the_body_wall_shows_a_slip_along_or_across_the_breath(slip_px):
+    found = changes(deepening((0, 2, 12)), has_wall=True, slip_px=slip_px)
+    assert found == [False] * (len(found) - 2) + [True] * 2

@@ -75,6 +75,15 @@ class Scene:
         has_breathed = learned and learned.keyframes.has_breathed
         return (learned.fan, learned.keyframes.model) if learned and has_breathed else None
 
+    @property
+    def has_breathed(self) -> bool:
+        """Whether it has seen enough of the breath to tell the body wall from the liver."""
+        return bool(self._learned and self._learned.keyframes.has_breathed)
+
+    @property
+    def has_wall(self) -> bool:
+        return bool(self._learned and self._learned.keyframes.has_wall)
+
     def keep_standard(self, is_new: bool) -> None:
         """From now on, report a change instead of learning it. A new standard starts now."""
         if is_new or not self._has_standard:

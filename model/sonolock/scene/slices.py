@@ -1,39 +1,98 @@
-"""A volume as three pictures through its target, so that the scene needs no 3D code."""
+"""A volume as pictures through its target, so that the scene needs no 3D code.
 
-from typing import NamedTuple
+A picture can be recognised only while its tissue stays in it. So of three slices through the
+target, the one that the breath crosses most is soon dropped. The other two span all three axes.
+"""
+
+import math
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from sonolock.core.frame import Frame, Geometry, Vector
+from sonolock.scene.scene import Scene
 
 _THICKNESS_MM = 3.0
+_RECENT_S = 5.0  # about a breath
+# The axes across, down and through each slice. The scene looks for the body wall at a picture's
+# top, and a volume's depth is y in most files and z in others.
+_AXES = ((0, 1, 2), (2, 1, 0), (0, 2, 1))
 
 
-class Slice(NamedTuple):
-    """A thin slab at a fixed place. Its axes are those of the volume, numbered x, y, z."""
+class _Slice:
+    """A thin slab and its scene. Its axes are those of the volume, numbered x, y, z."""
 
-    across: int
-    down: int
-    normal: int
-    middle_px: int
+    def __init__(self, axes: tuple[int, int, int], point_px: Vector, scene: Scene) -> None:
+        self._across, self._down, self._normal = axes
+        self._middle_px = self._target_px = point_px[self._normal]
+        self.scene = scene
+        self.is_crossed = False  # whether its tissue has left it
+        self.crossing_mm = 0.0  # the target's recent path along the normal
+        self._followed_at_s = 0.0
 
-    def of(self, volume: Frame) -> Frame:
+    def learn(self, volume: Frame, key: Hashable, point_px: Vector | None) -> None:
+        if point_px:
+            self._follow(volume, point_px[self._normal])
+        self.scene.show(self._cut(volume))
+        self.scene.learn({key: point_px and self._project(point_px)})
+        if self.scene.has_confirmed:  # A 4D probe is held still, with or without a reference.
+            self.scene.keep_standard(is_new=False)
+
+    def _follow(self, volume: Frame, target_px: float) -> None:
+        """Go along with the target, unless the slice shows the body wall, which does not.
+
+        Until a breath has shown whether it does, the slice stays, and its tissue may leave it.
+        """
+        scene, spacing_mm = self.scene, volume.geometry.spacing_mm[self._normal]
+        step_px, gap_s = target_px - self._target_px, volume.captured_at_s - self._followed_at_s
+        self._target_px, self._followed_at_s = target_px, volume.captured_at_s
+        self.crossing_mm *= math.exp(-abs(gap_s) / _RECENT_S)
+        self.crossing_mm += abs(step_px) * spacing_mm
+        if scene.has_breathed and not scene.has_wall:
+            self._middle_px += step_px
+        away_mm = abs(target_px - self._middle_px) * spacing_mm
+        self.is_crossed = away_mm > _THICKNESS_MM and not scene.has_breathed
+
+    def _cut(self, volume: Frame) -> Frame:
         geometry = volume.geometry
-        half = int(_THICKNESS_MM / geometry.spacing_mm[self.normal] / 2)
-        voxels = volume.pixels.transpose(2 - self.normal, 2 - self.down, 2 - self.across)
-        slab = voxels[max(0, self.middle_px - half) : self.middle_px + half + 1]
-        pixels = np.ascontiguousarray(slab.sum(0, np.uint32) // len(slab), np.uint8)
-        spacing_mm = self.project(geometry.spacing_mm)
+        half = int(_THICKNESS_MM / geometry.spacing_mm[self._normal] / 2)
+        voxels = volume.pixels.transpose(2 - self._normal, 2 - self._down, 2 - self._across)
+        middle = min(max(round(self._middle_px), 0), len(voxels) - 1)
+        first, *others = voxels[max(0, middle - half) : middle + half + 1]
+        total = first.astype(np.uint32)
+        for layer in others:  # `sum` is ten times as slow across x
+            total += layer
+        total //= 1 + len(others)
+        pixels = np.ascontiguousarray(total, np.uint8)
+        spacing_mm = self._project(geometry.spacing_mm)
         return Frame(pixels, Geometry(pixels.shape[::-1], spacing_mm), volume.captured_at_s)
 
-    def project(self, point: Vector) -> Vector:
-        return point[self.across], point[self.down]
+    def _project(self, point: Vector) -> Vector:
+        return point[self._across], point[self._down]
 
 
-def slices_through(point_px: Vector, geometry: Geometry) -> list[Slice]:
-    """Each axis points down in one of them, so one has the body wall on top, as a 2D image does."""
-    middle_px = np.clip(np.round(point_px), 0, np.subtract(geometry.size_px, 1)).astype(int)
-    return [
-        Slice(axis, (axis + 1) % 3, axis - 1 if axis else 2, middle_px[axis - 1])
-        for axis in range(3)
-    ]
+class Slices:
+    """The scenes of a stream of volumes. There are none until the target has been found."""
+
+    def __init__(self, new_scene: Callable[[], Scene]) -> None:
+        self._new_scene = new_scene
+        self._slices: list[_Slice] = []
+
+    @property
+    def scenes(self) -> list[Scene]:
+        return [one.scene for one in self._slices]
+
+    @property
+    def heard(self) -> list[Scene]:
+        """The scenes whose findings count: those in which the target has been seen to breathe."""
+        return [one.scene for one in self._slices if one.scene.has_confirmed and not one.is_crossed]
+
+    def learn(self, volume: Frame, key: Hashable, point_px: Vector | None) -> None:
+        """Take the next volume, with the target's position if it was tracking."""
+        # After a new set-up the scenes have forgotten everything, and the choice is made again.
+        if point_px and len(self._slices) < len(_AXES) and not any(s.checks for s in self.scenes):
+            self._slices = [_Slice(axes, point_px, self._new_scene()) for axes in _AXES]
+        for one in self._slices:
+            one.learn(volume, key, point_px)
+        if len(self._slices) == len(_AXES) and any(scene.has_breathed for scene in self.heard):
+            self._slices.remove(max(self._slices, key=lambda one: one.crossing_mm))

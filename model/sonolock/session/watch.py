@@ -12,7 +12,7 @@ from sonolock.core.settings import Purpose, SessionSettings
 from sonolock.core.tracker import Request, Surroundings, Tracker
 from sonolock.scene.freeze import FreezeWatch
 from sonolock.scene.scene import Scene
-from sonolock.scene.slices import Slice, slices_through
+from sonolock.scene.slices import Slices
 
 
 @dataclass(slots=True)
@@ -34,7 +34,7 @@ class Verdict:
 
 
 class SceneWatch:
-    """Keeps one scene for 2D frames, or one for each of three slices of a volume."""
+    """Keeps one scene for 2D frames, or one for each slice of a volume."""
 
     def __init__(self, settings: SessionSettings) -> None:
         self._settings = settings
@@ -45,7 +45,7 @@ class SceneWatch:
     def restart(self) -> None:
         """Forget the picture, as when its grid has changed."""
         self._scene, self._freeze = self._new_scene(), FreezeWatch()
-        self._slices: dict[Slice, Scene] = {}
+        self._slices = Slices(self._new_scene)
         self._unlearned: dict[Hashable, Vector | None] | None = None
 
     def update(self, settings: SessionSettings) -> None:
@@ -88,14 +88,7 @@ class SceneWatch:
             self._scene.learn(tracked_px)
 
     def learn_volume(self, volume: Frame, key: Hashable, seen: Observation) -> None:
-        point_px = _tracked_px(seen)
-        if point_px and not self._slices:
-            self._slices = {s: self._new_scene() for s in slices_through(point_px, volume.geometry)}
-        for one, scene in self._slices.items():
-            scene.show(one.of(volume))
-            scene.learn({key: point_px and one.project(point_px)})
-            if scene.has_confirmed:  # A 4D probe is held still, with or without a reference.
-                scene.keep_standard(is_new=False)
+        self._slices.learn(volume, key, _tracked_px(seen))
 
     def judge(
         self, frame: Frame, seen: Mapping[str, Observation], keys: Mapping[str, Hashable]
@@ -103,9 +96,7 @@ class SceneWatch:
         settings, verdict = self._settings, Verdict()
         if self._bare_edges:
             self._bare_edges.intersection_update(keys.values())
-        # The target breathes within only some of a volume's slices. The others can tell nothing.
-        scenes = [scene for scene in self._slices.values() if scene.has_confirmed]
-        scenes = scenes if frame.geometry.ndim == 3 else [self._scene]
+        scenes = self._slices.heard if frame.geometry.ndim == 3 else [self._scene]
         verdict.is_changed = any(scene.is_changed for scene in scenes)
         verdict.is_changed_for_certain = any(scene.is_changed_for_certain for scene in scenes)
         if settings.purpose is Purpose.LIVE or settings.window:
@@ -130,7 +121,7 @@ class SceneWatch:
 
     @property
     def _scenes(self) -> list[Scene]:
-        return list(self._slices.values()) or [self._scene]
+        return self._slices.scenes or [self._scene]
 
     def _new_scene(self) -> Scene:
         scene = Scene(self._settings)
