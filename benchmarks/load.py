@@ -15,6 +15,9 @@ SPACING_MM = PhantomSettings().spacing_mm
 FPS, LANDMARKS = 30, 16
 _GRAIN_PX, _NOISE_GREY = 8, 8
 _rng = np.random.default_rng(0)
+_NOISE = cv2.resize(
+    _rng.integers(0, _NOISE_GREY, (128, 128), np.uint8), None, None, *[_GRAIN_PX] * 2
+)
 
 
 @functools.cache
@@ -28,9 +31,10 @@ def clip():
 def shot_at(time_s):
     """Return the clip's shot, with fresh noise: a session holds for frames that it has seen."""
     shot = clip()[int(time_s * FPS) % len(clip())]
-    pixels, size_px = shot.frame.pixels, shot.frame.geometry.size_px
-    grains = _rng.integers(0, _NOISE_GREY, np.floor_divide(pixels.shape, _GRAIN_PX), np.uint8)
-    pixels = cv2.add(pixels, cv2.min(cv2.resize(grains, size_px), pixels))  # black stays black
+    pixels = shot.frame.pixels
+    top, left = (int(_rng.random() * (len(_NOISE) - side)) for side in pixels.shape)
+    noise = _NOISE[top:, left:][: len(pixels), : pixels.shape[1]]
+    pixels = cv2.subtract(pixels, noise)  # so that black stays black
     return replace(shot, frame=replace(shot.frame, pixels=pixels, captured_at_s=time_s))
 
 

@@ -88,6 +88,8 @@ def test_a_cine_loop_holds(span):
     run = treat(shown(lambda n: noisy(pixels(EVENT - span + (n - EVENT) % span), 0.5)))
     assert run.beam() == 0
     assert Hold.LOOPED_IMAGE in run.reasons()
+    repeats = {Hold.LOOPED_IMAGE, Hold.FROZEN_IMAGE}
+    assert all(repeats & set(one.reasons) for one in run.results[EVENT + FPS // 2 :])  # seams too
 
 
 def test_frame_averaging_that_is_turned_up_holds():

@@ -104,9 +104,11 @@ class Sites:
     ) -> Flow:
         """Follow the chosen sites. Each level of the pyramid doubles the reach, from about 4 mm."""
         cells, detail = self._cells[chosen], detail[chosen]
+        # OpenCV prepares the whole of each picture, so the wall's sites are given only their rows.
+        rows = slice(None if guess_mm is not None else int(cells[:, 1].max()) + 3 * WINDOW_CELLS)
         moved, found, errors = cv2.calcOpticalFlowPyrLK(
-            before.image,
-            now.image,
+            before.image[rows],
+            now.image[rows],
             cells,
             cells.copy() if guess_mm is None else (cells + guess_mm / self._cell_mm).astype("f4"),
             flags=cv2.OPTFLOW_USE_INITIAL_FLOW,

@@ -16,11 +16,14 @@ from sonolock.core.result import HoldReason
 from sonolock.scene.screen import Fan
 
 _BLOCKS = 256  # spread over the fan
+_MOST_BLOCK_PX = 6  # along a side; a block is two cells wide, unless the pixels are very fine
+_SKETCH = slice(None, None, 4)  # the blocks by which the likeliest earlier frame is looked up
 _REMEMBERED_FRAMES = 1024  # 50 s at 20 Hz
 # A cursor or a clock changes fewer than this share of the blocks, and live tissue changes more.
 _CHANGING_SHARE = 0.1
 _ROUNDING_GREY = 0.6  # what rounding and video compression can change in a block's mean
 _NOISIEST_GREY = 10.0  # a grabber with a standard deviation of 4; more than that is speckle
+_NOISE_MARGIN = 1.25  # the grabber's noise is itself measured with some error
 _LEAP = 1.5  # times the largest recent step between frames
 # Shares of the least step, and of the least change of step, that set-up showed.
 _REPEAT_SHARE, _AVERAGED_SHARE = 0.55, 0.55
@@ -28,7 +31,6 @@ _SET_UP_S = 4.0  # a breath, and so a moment of rest
 _BRISK_S = 0.09  # Frames further apart differ by motion too, even where the breath turns.
 _QUIET_S = 0.3  # this long without the scanner's noise is no chance, nor a repeated frame
 _AVERAGED_FOR_S = 5.0  # Averaging shows best at rest, so the finding must outlast a breath.
-_QUARTERS = np.full(4, 0.25, np.float32)
 _CHEQUER = np.array([0.5, -0.5, -0.5, 0.5], np.float32)
 
 
@@ -61,34 +63,39 @@ class Liveness:
         whole = cv2.erode(fan.mask, np.ones((3, 3), np.uint8))[: rows - 1 : 2, : columns - 1 : 2]
         places = 2 * np.argwhere(whole)
         y, x = places[np.linspace(0, len(places) - 1, _BLOCKS).astype(int)].T
-        square = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])[..., None]
-        self._cells = (y + square[0]) * columns + x + square[1]
+        self._block_px = side = min(max(round(2 * min(fan.cell_px)), 2), _MOST_BLOCK_PX)
+        # A block's first four pixels are a square, in which the grabber's noise is measured.
+        steps = np.array(sorted(np.ndindex(side, side), key=max)).T[..., None]
         down, across = (
-            box.start + ((cell + 0.5) * cell_px).astype(int) + step
+            box.start + (cell * cell_px).astype(int) + step
             for cell, cell_px, box, step in zip(
-                (y, x), fan.cell_px[::-1], fan.box, square, strict=True
+                (y, x), fan.cell_px[::-1], fan.box, steps, strict=True
             )
         )
         self._pixels = down * fan.width_px + across
-        self._block_px = 2 * math.sqrt(math.prod(fan.cell_px))
         self._blocks = np.zeros((_REMEMBERED_FRAMES, _BLOCKS), np.float32)
         self._corners = np.zeros((_REMEMBERED_FRAMES, 4, _BLOCKS), np.uint8)
-        self._squares = np.zeros(_REMEMBERED_FRAMES)
+        self._sketches = self._blocks[:, _SKETCH].copy()
+        self._squares = np.zeros(_REMEMBERED_FRAMES)  # of the sketches
         self._times_s = np.full(_REMEMBERED_FRAMES, np.inf)
         self._count = self._eligible = 0  # frames seen, and those of them that are old enough
         self._first_s = self._lively_at_s = 0.0
-        self._averaged_until_s = self._repeated_at_s = -math.inf
-        self._is_looping = self._has_repeated = False
+        self._averaged_until_s = self._repeated_at_s = self._looped_until_s = -math.inf
+        self._has_repeated = False
         self._usual_step, self._last_step = math.inf, np.zeros(_BLOCKS, np.float32)
         self._steps, self._bends = _Noise(), _Noise()
         self.has_leapt = False  # whether the last step was far larger than those before
 
-    def add(self, pixels: Pixels, picture: Pixels, time_s: float) -> None:
+    def add(self, pixels: Pixels, time_s: float) -> None:
+        """Read the blocks alone, since most frames need no more than that."""
         row = self._count % _REMEMBERED_FRAMES
-        blocks = np.matmul(_QUARTERS, picture.take(self._cells), out=self._blocks[row])
         greens = self._pixels if pixels.ndim == 2 else 3 * self._pixels + 1
-        self._corners[row] = pixels.take(greens, mode="clip")  # Pixels may be larger than cells.
-        self._squares[row], self._times_s[row] = cv2.norm(blocks, cv2.NORM_L2SQR), time_s
+        samples = pixels.take(greens, mode="clip")  # Pixels may be larger than cells.
+        blocks = self._blocks[row]
+        cv2.reduce(samples, 0, cv2.REDUCE_AVG, blocks[None], cv2.CV_32F)
+        self._corners[row], self._sketches[row] = samples[:4], blocks[_SKETCH]
+        self._squares[row] = cv2.norm(self._sketches[row], cv2.NORM_L2SQR)
+        self._times_s[row] = time_s
         self._count += 1
         if self._count == 1:
             self._first_s = self._lively_at_s = self._repeated_at_s = time_s  # a seed may repeat
@@ -107,9 +114,8 @@ class Liveness:
         row = (self._count - 1) % _REMEMBERED_FRAMES
         time_s, level = float(self._times_s[row]), math.sqrt(self._squares[row])
         is_learning = is_set_up or time_s < self._first_s + _SET_UP_S
-        least_step, least_bend = (
-            0.0 if is_learning else one.least_at(level) for one in (self._steps, self._bends)
-        )
+        least_step = 0.0 if is_learning else self._steps.least_at(level)
+        least_bend = 0.0 if is_learning else self._bends.least_at(level)
         is_thorough |= self._has_repeated  # so that no frame slips between a freeze and a loop
         repeat = self._find_repeat(row, time_s - after_s, is_thorough, _REPEAT_SHARE * least_step)
         self._has_repeated = repeat is not None
@@ -129,6 +135,7 @@ class Liveness:
     def _find_repeat(
         self, row: int, before_s: float, is_thorough: bool, least: float
     ) -> HoldReason | None:
+        time_s = float(self._times_s[row])
         self._eligible = max(self._eligible, self._count - _REMEMBERED_FRAMES + 1)
         while self._times_s[self._eligible % _REMEMBERED_FRAMES] < before_s:
             self._eligible += 1
@@ -139,25 +146,28 @@ class Liveness:
             return HoldReason.FROZEN_IMAGE
         if is_thorough:
             kept = slice(self._count)
-            distances = self._squares[kept] - 2.0 * (self._blocks[kept] @ self._blocks[row])
+            distances = self._squares[kept] - 2.0 * (self._sketches[kept] @ self._sketches[row])
             distances[self._times_s[kept] >= before_s] = np.inf
             nearest = int(distances.argmin())
             # One likeness may be chance. In a loop the frame before repeats too, played either way.
             neighbours = [(nearest + step) % _REMEMBERED_FRAMES for step in (-1, 0, 1)]
-            self._is_looping = self._repeats(row, nearest, least) and any(
+            if self._repeats(row, nearest, least) and any(
                 self._repeats(row - 1, other, least) for other in neighbours if other != row - 1
-            )
-        return HoldReason.LOOPED_IMAGE if self._is_looping else None
+            ):
+                # That is not so at the loop's seam, so the finding outlasts a few frames.
+                self._looped_until_s = time_s + _QUIET_S
+        return HoldReason.LOOPED_IMAGE if time_s < self._looped_until_s else None
 
     def _repeats(self, row: int, earlier: int, least: float) -> bool:
         changes = cv2.absdiff(self._blocks[row], self._blocks[earlier]).ravel()
         if cv2.norm(changes, cv2.NORM_L1) / _BLOCKS < least:
             return True
         rank = int((1 - _CHANGING_SHARE) * _BLOCKS)
-        change = float(np.partition(changes, rank)[rank])
+        changes.partition(rank)
+        change = float(changes[rank])
         if change > math.hypot(_ROUNDING_GREY, _NOISIEST_GREY / self._block_px):
             return False
         # A grabber's noise is independent in each pixel, so a chequer of four pixels measures it.
         grains = np.abs(_CHEQUER @ self._corners[row] - _CHEQUER @ self._corners[earlier])
-        noise = float(np.partition(grains, rank)[rank])
+        noise = _NOISE_MARGIN * float(np.partition(grains, rank)[rank])
         return change < math.hypot(_ROUNDING_GREY, noise / self._block_px)

@@ -128,7 +128,7 @@ class Scene:
             if abs(time_s - self._analysed_at_s) >= _SEARCH_GAP_S:
                 self._start(frame, tracked_px)
         else:
-            learned.liveness.add(frame.pixels, self._shrunk(frame, learned), time_s)
+            learned.liveness.add(frame.pixels, time_s)
             is_due = self._is_due(frame, learned) or learned.liveness.has_leapt
             after_s = self.settings.frozen_after_s
             self.repeat = learned.liveness.judge(after_s, is_due, not self._has_standard)
@@ -148,10 +148,9 @@ class Scene:
         fan = Fan.find(frame.pixels, frame.geometry.spacing_mm)
         if fan is None or len(sites := Sites(fan)) < _LEAST_SITES:
             return
-        picture = fan.picture(frame.pixels)
-        keyframes = Keyframes(sites, View(fan.texture(picture)), time_s)
+        keyframes = Keyframes(sites, View(fan.texture(fan.picture(frame.pixels))), time_s)
         self._learned = learned = _Learned(fan, Liveness(fan), keyframes, ChangeWatch(keyframes))
-        learned.liveness.add(frame.pixels, picture, time_s)
+        learned.liveness.add(frame.pixels, time_s)
         for key, point_px in tracked_px.items():
             if point_px:
                 keyframes.all[0].places[key] = Place(fan.to_mm(point_px), TRACKER_MM2)

@@ -75,10 +75,16 @@ class Fan:
 
     def texture(self, picture: Pixels) -> Picture:
         """Remove gain and shading from a picture."""
-        grey = cv2.multiply(picture, self.mask, dtype=cv2.CV_32F)
-        detail = grey - cv2.blur(grey, _DETAIL_CELLS) * self._detail_weights
-        spread = cv2.blur(np.abs(detail), _CONTRAST_CELLS) * self._contrast_weights
-        return np.asarray(detail / (spread + _FAINTEST_GREY), np.float32)
+        detail = cv2.multiply(picture, self.mask, dtype=cv2.CV_32F)
+        # Each step writes over an array that is done with, which keeps the work in the cache.
+        local = cv2.blur(detail, _DETAIL_CELLS)
+        local *= self._detail_weights
+        detail -= local
+        spread = cv2.blur(np.abs(detail, out=local), _CONTRAST_CELLS, local)
+        spread *= self._contrast_weights
+        spread += _FAINTEST_GREY
+        detail /= spread
+        return np.asarray(detail, np.float32)
 
     def covers(self, point_px: Vector) -> bool:
         place, (rows, columns) = self.to_cells(point_px), self.mask.shape
