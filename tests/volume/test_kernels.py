@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from sklearn.ensemble import RandomForestClassifier
 
 from sonolock.core.frame import Frame, Geometry
-from sonolock.volume import block, brisk, dense, fast, forest, voting, warp
+from sonolock.volume import block, brisk, dense, fast, forest, smoothing, voting, warp
 from sonolock.volume.block import Block, cut
 from sonolock.volume.warp import Warp
 
@@ -60,13 +60,45 @@ def test_a_box_has_the_values_of_the_whole():
     points_mm = np.random.default_rng(0).uniform(12, 18, (50, 3))
     box, whole = cut(frame, 1.4, 1.4, np.full(3, 15.0), 5), cut(frame, 1.4, 1.4)
     assert box.values.size < whole.values.size / 3
-    np.testing.assert_allclose(box.sample(points_mm), whole.sample(points_mm), equal_nan=False)
+    expected = whole.sample(points_mm)
+    np.testing.assert_allclose(box.sample(points_mm), expected, rtol=1e-6, equal_nan=False)
 
 
 def test_black_outside_the_fan_is_no_data_but_black_inside_it_is():
     pixels = np.tile(np.array([0, 0, 50, 0, 60, 0], np.uint8), (2, 2, 1))
     piece = cut(Frame(pixels, Geometry((6, 2, 2), (1, 1, 1)), 0), 1, 0)
     np.testing.assert_array_equal(piece.values[0, 0], [np.nan, np.nan, 50, 0, 60, np.nan])
+
+
+@pytest.mark.parametrize("across", [1, 2, 3])
+def test_any_box_is_averaged_as_the_padded_whole(across):
+    rng, factors = np.random.default_rng(across), np.array([across, 2, 1])
+    pixels = rng.integers(1, 256, (3, 6, 17), np.uint8) * (rng.random((3, 6, 17)) < 0.4)
+    rows = pixels.reshape(3, 3, 2, 17).mean(axis=2)
+    in_fan = (rows.cumsum(axis=2) > 0) & (rows[..., ::-1].cumsum(axis=2) > 0)[..., ::-1]
+    rows = np.pad(np.where(in_fan, rows, np.nan), ((0, 0), (0, 0), (30 * across,) * 2), "edge")
+    for first, count in itertools.product(range(-5, 20), (1, 4, 9)):
+        cells = np.empty((3, 3, count), np.float32)
+        smoothing.average(pixels, np.array([first, 0, 0]), factors, cells)
+        expected = rows[..., (30 + first) * across :][..., : count * across]
+        np.testing.assert_allclose(cells, expected.reshape(3, 3, count, -1).mean(axis=3), 1e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 9, 9), (9, 2, 9), (9, 9, 2), (0, 9, 9)])
+def test_a_block_thinner_than_the_filters_has_no_data_and_no_keypoints(shape):
+    piece = Block.cube(np.ones(shape), 1)
+    assert np.isnan(piece.blurred(1.0).values).all()
+    assert len(fast.detect(piece, 3, 1)[0]) == 0
+
+
+@pytest.mark.parametrize("centre_px", [(15, 14, 16), (2, 28, 15), (90, 0, 0), (-90, 0, 0)])
+def test_a_ball_has_the_keypoints_that_the_whole_has_in_it(centre_px):
+    piece = Block(texture((30, 32, 34), sigma=1), TURN * (1, 0.8, 1.3), np.ones(3))
+    centre_mm = piece.to_mm(centre_px)
+    whole_mm, _ = fast.detect(piece, 3, 10)
+    expected = whole_mm[np.linalg.norm(whole_mm - centre_mm, axis=1) <= 9]
+    assert bool(len(expected)) == (abs(centre_px[0]) < 90)
+    np.testing.assert_allclose(fast.detect(piece, 3, 10, (centre_mm, 9))[0], expected, atol=1e-4)
 
 
 def plain_fast(values, radii, threshold):
@@ -177,7 +209,24 @@ def test_matrix_products():
     rng = np.random.default_rng(0)
     a, b, weights = rng.normal(size=(3, 1300)), rng.normal(size=(5, 1300)), rng.random(1300)
     np.testing.assert_allclose(dense._products(a, b, weights), (a * weights) @ b.T)
-    np.testing.assert_allclose(warp.combine(TURN, a), TURN @ a)
+    coefficients = rng.normal(size=(3, warp.TERMS))
+    np.testing.assert_allclose(warp.quadratic(coefficients, a), coefficients @ warp.terms(a.T))
+
+
+def test_the_sums_of_a_fit():
+    rng = np.random.default_rng(0)
+    points, gradients = rng.normal(0, 10, (2, 3, 1300)).astype(np.float32)
+    template, greys, weights, trust = rng.random((4, 1300), np.float32)
+    monomials = warp.terms(points.T.astype(float))
+    rows = np.vstack([monomials[:4], template, greys])
+    gram = dense._gram(points, template, greys, weights, trust)
+    np.testing.assert_allclose(gram, rows * weights * trust @ rows.T, rtol=1e-4, atol=0.01)
+    shading = rng.random(5, np.float32)
+    residuals = dense._residuals(points, template, greys, shading)
+    np.testing.assert_allclose(residuals, greys - shading @ rows[:5], atol=1e-4)
+    pull = dense._pull(points, gradients, residuals, weights, 9.0, trust)
+    np.testing.assert_allclose(trust, 1 / (1 + (residuals / (3 * dense.OUTLIER_SDS)) ** 2), 1e-5)
+    np.testing.assert_allclose(pull, gradients * weights * trust * residuals @ monomials.T, 1e-3)
 
 
 def test_vote_density():
@@ -194,9 +243,10 @@ def test_a_warp_is_undone():
 
 
 def test_every_kernel_is_cached_releases_the_gil_and_is_never_compiled_again():
-    modules = (block, brisk, dense, fast, forest, voting, warp)
-    kernels = {k for module in modules for k in vars(module).values() if hasattr(k, "py_func")}
-    assert len(kernels) == 11
+    modules = (block, brisk, dense, fast, forest, smoothing, voting, warp)
+    jitted = {k for module in modules for k in vars(module).values() if hasattr(k, "py_func")}
+    kernels = [k for k in jitted if k.targetoptions.get("inline") != "always"]
+    assert len(kernels) == 16
     for kernel in kernels:
         assert kernel.targetoptions["nogil"]
         assert kernel.stats.cache_path

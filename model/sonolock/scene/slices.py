@@ -7,6 +7,7 @@ target, the one that the breath crosses most is soon dropped. The other two span
 import math
 from collections.abc import Callable, Hashable
 
+import cv2
 import numpy as np
 
 from sonolock.core.frame import Frame, Geometry, Vector
@@ -91,6 +92,7 @@ class Slices:
         """Take the next volume, with the target's position if it was tracking."""
         # After a new set-up the scenes have forgotten everything, and the choice is made again.
         if point_px and len(self._slices) < len(_AXES) and not any(s.checks for s in self.scenes):
+            cv2.setNumThreads(1)  # waking its threads takes longer than a slice's flow
             self._slices = [_Slice(axes, point_px, self._new_scene()) for axes in _AXES]
         for one in self._slices:
             one.learn(volume, key, point_px)

@@ -8,15 +8,24 @@ import cv2
 import numpy as np
 
 from sonolock.core.errors import InvalidInputError
-from sonolock.core.frame import Frame, Geometry
+from sonolock.core.frame import Frame, Geometry, Pixels
 from sonolock.core.state import Seed
 
 
 def grey_copy(frame: Frame) -> Frame:
     """Trackers see only grey levels, so nothing that they use is lost."""
     is_colour = frame.pixels.ndim > frame.geometry.ndim
+    if not is_colour and _is_final(frame.pixels):
+        return frame
     pixels = cv2.cvtColor(frame.pixels, cv2.COLOR_RGB2GRAY) if is_colour else frame.pixels.copy()
     return replace(frame, pixels=np.asarray(pixels, np.uint8))
+
+
+def _is_final(pixels: Pixels) -> bool:
+    """Whether nobody can change them. Copying a volume takes a tenth as long as tracking it."""
+    owner = pixels.base if isinstance(pixels.base, np.ndarray) else pixels
+    is_whole = owner.base is None or isinstance(owner.base, bytes)
+    return is_whole and owner.size == pixels.size and not owner.flags.writeable
 
 
 def shrunk(seeds: Sequence[Seed], most_pixels: int) -> tuple[Seed, ...]:

@@ -8,7 +8,7 @@ from sonolock.core.frame import Floats, Frame
 from sonolock.core.observation import State
 from sonolock.volume.block import Block, cube_points
 from sonolock.volume.estimate import Estimate
-from sonolock.volume.features import Scene
+from sonolock.volume.features import Region
 from sonolock.volume.forest import classify
 from sonolock.volume.library import Library
 from sonolock.volume.presets import PRESETS
@@ -29,8 +29,8 @@ class Averaging:
     def locate(self, frame: Frame, near_mm: Floats | None) -> Estimate | None:
         """Search the neighbourhood of a point, or the whole volume."""
         library, classes = self._library, self._library.classes
-        scene = Scene(frame, PRESETS[library.preset], near_mm, library.radius_mm)
-        features = scene.features(classes.fast_threshold)
+        region = Region(frame, PRESETS[library.preset], near_mm, library.radius_mm)
+        features = region.features(classes.fast_threshold)
         proposals = classify(classes.forest, features.descriptors)
         trees = (proposals[:, :, None] == proposals[:, None]).sum(axis=2)
         known = np.flatnonzero(trees.max(axis=1) >= MIN_TREES)[:MAX_FEATURES]

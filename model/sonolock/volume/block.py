@@ -2,14 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sonolock.core.frame import Floats, Frame, Geometry, Pixels
+from sonolock.core.frame import Floats, Frame, Geometry
 from sonolock.volume.arrays import Ints, Singles
 from sonolock.volume.jit import kernel
+from sonolock.volume.matrices import inverse
+from sonolock.volume.smoothing import average, blur, gaussian
+
+_PIECE = 1024  # values that stay in the cache between two loops
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,35 +31,41 @@ class Block:
         singles = np.array(values, np.float32, order="C")
         return cls(singles, np.eye(3) * step_mm, (1 - np.array(singles.shape[::-1])) / 2 * step_mm)
 
-    @property
+    @cached_property
     def spacing_mm(self) -> Floats:
-        return np.asarray(np.linalg.norm(self.axes_mm, axis=0))
+        return np.asarray(np.sqrt((self.axes_mm**2).sum(axis=0)))
+
+    @cached_property
+    def steps_per_mm(self) -> Floats:
+        """The inverse of `axes_mm`."""
+        return inverse(self.axes_mm)
 
     def to_mm(self, indices: ArrayLike) -> Floats:
         steps = np.asarray(indices, np.float64)
         return np.asarray(np.einsum("...j,ij->...i", steps, self.axes_mm) + self.origin_mm)
 
+    def to_indices(self, points_mm: Floats) -> Singles:
+        """Return rows of x, y and z for points (n, 3), as `interpolate` takes them."""
+        return _to_indices(self.steps_per_mm, self.origin_mm, points_mm)
+
     def sample(self, points_mm: ArrayLike) -> Singles:
         """Interpolate at points (..., 3). The result is NaN off the grid."""
         points = np.asarray(points_mm, np.float64)
-        to_index = np.asarray(np.linalg.inv(self.axes_mm), np.float64)
-        values = _trilinear(self.values, to_index, self.origin_mm, points.reshape(-1, 3))
-        return values.reshape(points.shape[:-1])
+        indices = self.to_indices(points.reshape(-1, 3))
+        return interpolate(self.values, indices).reshape(points.shape[:-1])
+
+    def around(self, centre_mm: Floats, half_mm: float, rim: Ints) -> "Block":
+        """Return the box that reaches this far from a point, and `rim` steps further."""
+        centre, half = self.steps_per_mm @ (centre_mm - self.origin_mm), half_mm / self.spacing_mm
+        low = np.maximum(np.floor(centre - half).astype(np.int64) - rim, 0)
+        high = np.maximum(np.ceil(centre + half).astype(np.int64) + rim + 1, 0)
+        values = self.values[low[2] : high[2], low[1] : high[1], low[0] : high[0]]
+        return Block(values.copy(), self.axes_mm, self.to_mm(low))
 
     def blurred(self, sigma_mm: ArrayLike) -> "Block":
         """Return a Gaussian-filtered copy. Data ends one filter radius earlier on every side."""
-        values = self.values
-        for axis, sigma in enumerate(np.asarray(sigma_mm) / self.spacing_mm):
-            if radius := _radius(sigma):
-                weights = np.exp(-0.5 * (np.arange(radius + 1) / sigma) ** 2)
-                weights /= 2 * weights.sum() - 1
-                stride = math.prod(values.shape[3 - axis :])
-                flat = _convolve(values.ravel(), stride, weights.astype(np.float32))
-                values = flat.reshape(values.shape)
-                # Filtering the flat array wraps round at the edges.
-                edges = values.swapaxes(0, 2 - axis)
-                edges[:radius] = edges[-radius:] = np.nan
-        return Block(values, self.axes_mm, self.origin_mm)
+        filters = map(gaussian, (np.asarray(sigma_mm) / self.spacing_mm).tolist())
+        return Block(blur(self.values, *filters), self.axes_mm, self.origin_mm)
 
 
 def box_indices(low: Ints, high: Ints) -> Ints:
@@ -94,106 +105,57 @@ def cut(
     low, high = (0 * size, size) if centre_mm is None else bounds_px(geometry, centre_mm, half_mm)
     # Averaging has done part of the smoothing already.
     rest_mm = np.sqrt(np.maximum(sigma_mm**2 - (factors**2 - 1) * spacing_mm**2 / 12, 0))
-    pad = np.array([_radius(sigma) for sigma in rest_mm / (factors * spacing_mm)])
+    pad = np.array(
+        [len(gaussian(steps)) - 1 for steps in (rest_mm / (factors * spacing_mm)).tolist()]
+    )
     # Cells lie at multiples of the factors, so that a value does not depend on the box.
     first, last = low // factors - pad, (high - 1) // factors + pad
     values = np.empty(np.maximum(last - first + 1, 1)[::-1], np.float32)
-    _average(np.ascontiguousarray(frame.pixels), first, factors, values)
+    average(np.ascontiguousarray(frame.pixels), first, factors, values)
     origin_mm = geometry.to_mm(first * factors + (factors - 1) / 2)
     return Block(values, geometry.axes_mm * factors, origin_mm).blurred(rest_mm)
 
 
-def _radius(sigma: float) -> int:
-    return int(2.2 * sigma + 0.4)
-
-
-@kernel("void(Array(u1, 3, 'C', readonly=True), i8[::1], i8[::1], f4[:, :, ::1])")
-def _average(pixels: Pixels, first: Ints, factors: Ints, out: Singles) -> None:
-    """Average cells of voxels, repeating the volume's faces outwards.
-
-    The zeros at either end of a row are outside the scanner's fan, and become NaN: the fan's
-    edge stays with the probe, and must not be taken for anatomy.
-    """
-    depth, height, width = pixels.shape
-    row = np.empty(width, np.int32)
-    scale = np.float32(1 / (factors[0] * factors[1] * factors[2]))
-    across = factors[0]
-    for k in range(out.shape[0]):
-        for j in range(out.shape[1]):
-            for x in range(width):
-                row[x] = 0
-            for dz in range(factors[2]):
-                z = min(max((first[2] + k) * factors[2] + dz, 0), depth - 1)
-                for dy in range(factors[1]):
-                    source = pixels[z, min(max((first[1] + j) * factors[1] + dy, 0), height - 1)]
-                    for x in range(width):
-                        row[x] += source[x]
-            left, right = 0, width - 1
-            while left < width and row[left] == 0:
-                left += 1
-            while right > left and row[right] == 0:
-                right -= 1
-            cells = out[k, j]
-            if across == 1 and left <= first[0] and first[0] + len(cells) <= right + 1:
-                inner = row[first[0] :]  # the common case, in a form that vectorises
-                for i in range(len(cells)):
-                    cells[i] = np.float32(inner[i]) * scale
-                continue
-            for i in range(len(cells)):
-                start = (first[0] + i) * across
-                total = 0
-                if left <= start and start + across <= right + 1:
-                    for x in range(start, start + across):
-                        total += row[np.uint64(x)]
-                    cells[i] = np.float32(total) * scale
-                    continue
-                seen = True
-                for x in range(start, start + across):
-                    nearest = min(max(x, 0), width - 1)
-                    seen &= left <= nearest <= right
-                    total += row[nearest]
-                cells[i] = np.float32(total) * scale if seen else np.nan
-
-
-@kernel("f4[::1](f4[::1], i8, f4[::1])")
-def _convolve(values: Singles, stride: int, weights: Singles) -> Singles:
-    """Filter with symmetric weights, given from the middle outwards. The ends are left unset."""
-    out = np.empty(len(values), np.float32)
-    reach = (len(weights) - 1) * stride
-    end = len(values) - reach
-    for start in range(reach, end, 1024):  # a piece that stays in the cache
-        piece, middle, weight = out[start : min(start + 1024, end)], values[start:], weights[0]
-        for i in range(len(piece)):
-            piece[i] = weight * middle[i]
-        for tap in range(1, len(weights)):
-            before, after = values[start - tap * stride :], values[start + tap * stride :]
-            weight = weights[tap]
-            for i in range(len(piece)):
-                piece[i] += weight * (before[i] + after[i])
+@kernel("f4[:, ::1](f8[:, ::1], f8[:], f8[:, :])")
+def _to_indices(matrix: Floats, origin: Floats, points: Floats) -> Singles:
+    out = np.empty((3, len(points)), np.float32)
+    for n in range(len(points)):
+        x, y, z = points[n, 0] - origin[0], points[n, 1] - origin[1], points[n, 2] - origin[2]
+        for axis in range(3):
+            out[axis, n] = matrix[axis, 0] * x + matrix[axis, 1] * y + matrix[axis, 2] * z
     return out
 
 
-@kernel("f4[::1](f4[:, :, ::1], f8[:, :], f8[:], f8[:, :])")
-def _trilinear(values: Singles, to_index: Floats, origin: Floats, points: Floats) -> Singles:
+@kernel("f4[::1](f4[:, :, ::1], f4[:, ::1])")
+def interpolate(values: Singles, indices: Singles) -> Singles:
+    """Interpolate trilinearly at indices given as rows of x, y and z. NaN is off the grid."""
     depth, height, width = values.shape
-    flat, out = values.reshape(-1), np.empty(len(points), np.float32)
+    flat, out = values.reshape(-1), np.full(indices.shape[1], np.nan, np.float32)
+    if min(depth, height, width) < 2:
+        return out
+    xs, ys, zs, zero = indices[0], indices[1], indices[2], np.float32(0)
+    right, low, back = np.float32(width - 1), np.float32(height - 1), np.float32(depth - 1)
     one, row, plane = np.uint64(1), np.uint64(width), np.uint64(width * height)
-    for n in range(len(points)):
-        a, b, c = points[n, 0] - origin[0], points[n, 1] - origin[1], points[n, 2] - origin[2]
-        x = to_index[0, 0] * a + to_index[0, 1] * b + to_index[0, 2] * c
-        y = to_index[1, 0] * a + to_index[1, 1] * b + to_index[1, 2] * c
-        z = to_index[2, 0] * a + to_index[2, 1] * b + to_index[2, 2] * c
-        if not (0 <= x < width - 1 and 0 <= y < height - 1 and 0 <= z < depth - 1):
-            out[n] = np.nan
-            continue
-        i, j, k = int(x), int(y), int(z)
-        u, v, w = np.float32(x - i), np.float32(y - j), np.float32(z - k)
-        p = np.uint64((k * height + j) * width + i)  # unsigned, which spares a test for wrapping
-        q = p + plane
-        front_top = flat[p] + u * (flat[p + one] - flat[p])
-        front_low = flat[p + row] + u * (flat[p + row + one] - flat[p + row])
-        back_top = flat[q] + u * (flat[q + one] - flat[q])
-        back_low = flat[q + row] + u * (flat[q + row + one] - flat[q + row])
-        front = front_top + v * (front_low - front_top)
-        out[n] = front + w * (back_top + v * (back_low - back_top) - front)
+    corners, shares = np.empty(_PIECE, np.int64), np.empty((3, _PIECE), np.float32)
+    for start in range(0, len(out), _PIECE):
+        piece = out[start : start + _PIECE]
+        # Finding the cells vectorises, and reading them does not, so each has its own loop.
+        for n in range(len(piece)):
+            at = np.uint64(start + n)
+            x, y, z = xs[at], ys[at], zs[at]
+            is_on = (x >= 0) & (x < right) & (y >= 0) & (y < low) & (z >= 0) & (z < back)
+            x, y, z = (x, y, z) if is_on else (zero, zero, zero)
+            i, j, k = np.int32(x), np.int32(y), np.int32(z)
+            corners[n] = (k * height + j) * width + i
+            shares[0, n] = x - np.float32(i) if is_on else np.float32(np.nan)
+            shares[1, n], shares[2, n] = y - np.float32(j), z - np.float32(k)
+        for n in range(len(piece)):
+            u, v, w, p = shares[0, n], shares[1, n], shares[2, n], np.uint64(corners[n])
+            q = p + plane
+            front_top = flat[p] + u * (flat[p + one] - flat[p])
+            front_low = flat[p + row] + u * (flat[p + row + one] - flat[p + row])
+            back_top = flat[q] + u * (flat[q + one] - flat[q])
+            back_low = flat[q + row] + u * (flat[q + row + one] - flat[q + row])
+            front = front_top + v * (front_low - front_top)
+            piece[n] = front + w * (back_top + v * (back_low - back_top) - front)
     return out

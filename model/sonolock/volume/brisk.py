@@ -9,7 +9,7 @@ import numpy as np
 
 from sonolock.core.frame import Floats
 from sonolock.volume.arrays import BITS, WORDS, Descriptors, Ints, Singles
-from sonolock.volume.block import Block
+from sonolock.volume.block import Block, interpolate
 from sonolock.volume.jit import kernel
 
 SHORT_BELOW, LONG_ABOVE, LONG_COUNT = 13, 15, 68
@@ -40,7 +40,7 @@ SHORT_PAIRS, LONG_PAIRS = _draw_pairs()
 
 def orient(shells: Sequence[Block], keypoints_mm: Floats, unit_mm: float) -> Floats:
     """Return for each keypoint the rotation that turns x onto its mean gradient (Eq. 2, 3)."""
-    values = _intensities(shells, keypoints_mm, unit_mm * np.eye(3))
+    values = _intensities(shells, keypoints_mm, unit_mm * np.eye(3)).T
     i, j = LONG_PAIRS.T
     spans = POINTS[j] - POINTS[i]
     rises = np.nan_to_num(values[:, j] - values[:, i]) / (spans**2).sum(axis=1)
@@ -64,11 +64,14 @@ def describe(
 
 
 def _intensities(shells: Sequence[Block], keypoints_mm: Floats, axes_mm: Floats) -> Singles:
-    values = [
-        block.sample(keypoints_mm[:, None] + points @ axes_mm.swapaxes(-1, -2))
-        for block, points in zip(shells, SHELLS, strict=True)
-    ]
-    return np.concatenate(values, axis=1)
+    """Return the grey level at each point of the pattern, as (points, keypoints)."""
+    values = []
+    for block, points in zip(shells, SHELLS, strict=True):
+        axes = (block.steps_per_mm @ axes_mm).reshape(-1, 3, 3)
+        offsets = (axes @ points.T).transpose(1, 2, 0).astype(np.float32, "C")
+        indices = offsets + block.to_indices(keypoints_mm)[:, None]
+        values.append(interpolate(block.values, indices.reshape(3, -1)))
+    return np.concatenate(values).reshape(len(POINTS), -1)
 
 
 def unpack(descriptors: Descriptors) -> Ints:
@@ -92,12 +95,12 @@ def hamming(a: Descriptors, b: Descriptors) -> Ints:
 
 @kernel("u8[:, ::1](f4[:, ::1], i8[:, ::1])")
 def _compare(values: Singles, pairs: Ints) -> Descriptors:
-    out = np.zeros((len(values), WORDS), np.uint64)
-    for n in range(len(values)):
-        for bit in range(len(pairs)):
-            brighter = values[n, pairs[bit, 1]] > values[n, pairs[bit, 0]]
-            out[n, bit >> 6] |= np.uint64(brighter) << np.uint64(bit & 63)
-    return out
+    out = np.zeros((WORDS, values.shape[1]), np.uint64)
+    for bit in range(len(pairs)):
+        words, first, second = out[bit >> 6], values[pairs[bit, 0]], values[pairs[bit, 1]]
+        for n in range(len(words)):
+            words[n] |= np.uint64(second[n] > first[n]) << np.uint64(bit & 63)
+    return out.T.copy()
 
 
 @kernel("i8[:, ::1](u8[:, ::1], u8[:, ::1])")

@@ -12,7 +12,7 @@ from sonolock.core.observation import State
 from sonolock.volume import classes
 from sonolock.volume.arrays import Ints
 from sonolock.volume.atlas import Atlas, mean_shape, shape_step_mm
-from sonolock.volume.features import Scene
+from sonolock.volume.features import Region
 from sonolock.volume.library import Appearance, Library, Shapes
 from sonolock.volume.presets import PRESETS, preset_named
 from sonolock.volume.refining import Refining
@@ -167,11 +167,13 @@ class _Builder:
 
     def _best_wrong_place(self, whole: Frame, appearance: Appearance) -> float:
         """Return how well the surroundings match at the best place that is not the target."""
-        scene, centre_mm = Scene(whole, self._preset), self.views[0].warp.shift_mm
-        matches = recognise(self.library.classes, scene.features(self._members.fast_threshold))
+        region, centre_mm = Region(whole, self._preset), self.views[0].warp.shift_mm
+        matches = recognise(self.library.classes, region.features(self._members.fast_threshold))
         far_mm = max(2 * CLUSTER_MM, self._radius_mm)
         wrong = ~matches.agreeing(self.views[0].warp, far_mm)
         others = Matches(matches.found_mm[wrong], matches.known_mm[wrong])
-        fits = [c.fine for c in Refining(self.library, appearance).candidates(whole, scene, others)]
+        fits = [
+            c.fine for c in Refining(self.library, appearance).candidates(whole, region, others)
+        ]
         elsewhere = (fit for fit in fits if np.linalg.norm(fit.warp.shift_mm - centre_mm) > far_mm)
         return max((fit.context for fit in elsewhere), default=0.0)

@@ -11,7 +11,7 @@ from sonolock.core.frame import Floats
 from sonolock.volume import forest
 from sonolock.volume.arrays import Descriptors, Ints
 from sonolock.volume.brisk import hamming, pack, unpack
-from sonolock.volume.features import Scene
+from sonolock.volume.features import Region
 from sonolock.volume.library import MAX_CLASSES, Classes
 from sonolock.volume.presets import Preset
 from sonolock.volume.views import View
@@ -39,14 +39,14 @@ def collect(views: Sequence[View], preset: Preset, radius_mm: float) -> Members:
     rng = np.random.default_rng(0)
     numbers, places_mm, descriptors = [], [], []
     for number, view in enumerate(views):
-        scene = Scene(view.frame, preset, view.warp.shift_mm, radius_mm)
-        points_mm = scene.keypoints(threshold)[0][:KEYPOINTS_PER_VIEW]
-        variants = [scene.describe(points_mm)]
+        region = Region(view.frame, preset, view.warp.shift_mm, radius_mm)
+        points_mm = region.keypoints(threshold)[0][:KEYPOINTS_PER_VIEW]
+        variants = [region.describe(points_mm)]
         # On another day a keypoint is found at a slightly different place, and the patient is
         # slightly rotated. So each feature is also described with such small changes.
         for _ in range(max(3, SAMPLES_PER_CLASS // len(views)) if preset.dense else 0):
             turn = Rotation.from_rotvec(rng.normal(0, 0.1, 3)).as_matrix()
-            variants.append(scene.describe(points_mm + rng.normal(0, 0.6, points_mm.shape), turn))
+            variants.append(region.describe(points_mm + rng.normal(0, 0.6, points_mm.shape), turn))
         numbers.append(np.full(len(points_mm), number))
         places_mm.append(view.warp.undo(points_mm))
         descriptors.append(np.stack(variants, axis=1))
@@ -94,8 +94,8 @@ def _choose_fast_threshold(views: Sequence[View], preset: Preset, radius_mm: flo
     """Scale the threshold with the scan's contrast, leaving room for a darker scan later."""
     typical = []
     for view in views[:: 1 + len(views) // 8]:
-        scene = Scene(view.frame, preset, view.warp.shift_mm, radius_mm)
-        contrasts = scene.keypoints(LOWEST_THRESHOLD)[1][:KEYPOINTS_PER_VIEW]
+        region = Region(view.frame, preset, view.warp.shift_mm, radius_mm)
+        contrasts = region.keypoints(LOWEST_THRESHOLD)[1][:KEYPOINTS_PER_VIEW]
         typical.append(float(np.median(contrasts)) if len(contrasts) else 0.0)
     return max(0.35 * float(np.median(typical)), LOWEST_THRESHOLD)
 

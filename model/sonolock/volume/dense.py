@@ -5,15 +5,18 @@ Hessian is computed only once. Each step also fits the volume's gain, offset and
 brightness, and gives less weight to voxels that match badly.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from sonolock.core.frame import Floats, Frame
-from sonolock.volume.block import Block, cut
-from sonolock.volume.jit import kernel
+from sonolock.volume.arrays import Singles
+from sonolock.volume.block import Block, cut, interpolate
+from sonolock.volume.jit import inlined, kernel
 from sonolock.volume.library import Template
-from sonolock.volume.warp import TERMS, Warp, combine, nearest_rotation, terms
+from sonolock.volume.matrices import inverse, nearest_rotation, solve
+from sonolock.volume.warp import TERMS, UPRIGHT, Warp, quadratic, terms
 
 SPECKLE_MM3 = 20.0  # speckle is correlated over this volume, which counts as one sample
 STRAIN_SD = 0.08  # the expected stretch of soft tissue in breathing
@@ -21,6 +24,8 @@ BEND_SD_PER_MM = 0.003
 OUTLIER_SDS = 2.5
 MAX_STEPS = 12
 SETTLED_STEPS = 0.015  # the fit stops at a move under this share of the template's voxel
+_RIDGE = 1e-6 * np.eye(6)  # keeps a flat template's brightness solvable
+_LEVERS_MM = np.array([1, 5, 5, 5])  # at which a step's shift and strain are compared
 
 
 def sharp_block(frame: Frame, centre_mm: Floats, half_mm: float) -> Block:
@@ -53,78 +58,79 @@ class Aligner:
 
     def __init__(self, template: Template) -> None:
         self.reach_mm = float(np.linalg.norm(template.points_mm, axis=1).max())
-        self._terms = terms(template.points_mm)
-        self._weights = template.weights.astype(np.float64)
-        self._core = self._weights > 0.85  # weights fall with distance from the target
-        self._gradients = np.ascontiguousarray(template.gradients.T, np.float64)
-        self._shading = np.vstack([self._terms[:4], template.greys])
+        self._points_mm = np.ascontiguousarray(template.points_mm.T, np.float32)
+        self._gradients = np.ascontiguousarray(template.gradients.T)
+        self._weights = weights = template.weights
+        # Without their mean, grey levels can be summed in single precision.
+        self._greys = template.greys - template.greys.mean()
+        self._core = (weights > 0.85).astype(np.float32)  # weights fall away from the target
+        self._context = 1 - self._core
+        self._total_weight, self._core_points = float(weights.sum()), float(self._core.sum())
         self._settled_mm = SETTLED_STEPS * template.step_mm
         self._redundancy = max(SPECKLE_MM3 / template.step_mm**3, 1)
-        jacobian = (self._gradients[:, None] * self._terms).reshape(3 * TERMS, -1)
+        monomials, doubles = terms(template.points_mm), weights.astype(np.float64)
+        shading = np.vstack([monomials[:4], self._greys])
+        jacobian = (self._gradients[:, None] * monomials).reshape(3 * TERMS, -1)
         # Some small warps change the image just as a change of brightness would. They cannot be
         # told apart, so that part of the information is taken out of the Hessian.
-        shared = _products(jacobian, self._shading, self._weights)
-        shading = _products(self._shading, self._shading, self._weights)
-        self._hessian = _products(jacobian, jacobian, self._weights)
-        self._hessian -= shared @ np.linalg.pinv(shading) @ shared.T
+        shared = _products(jacobian, shading, doubles)
+        self._hessian = _products(jacobian, jacobian, doubles)
+        self._hessian -= shared @ np.linalg.pinv(_products(shading, shading, doubles)) @ shared.T
         # The shift's prior only keeps the system solvable when a template has no edges.
         sds = np.repeat([1e3, STRAIN_SD, BEND_SD_PER_MM], [1, 3, TERMS - 4])
         self._stiffness = np.tile(sds**-2, 3)
 
     def fit(self, block: Block, warp: Warp) -> Fit:
         """Refine a warp that is right to within about the size of the target's features."""
-        trust = np.ones_like(self._weights)
+        points_mm, template, trust = self._points_mm, self._greys, np.ones_like(self._weights)
         for _ in range(MAX_STEPS):
-            greys = block.sample(combine(warp.coefficients, self._terms).T).astype(np.float64)
-            missing = np.isnan(greys)
-            greys[missing] = 0
-            weights = np.where(missing, 0, self._weights)
-            seen = float(weights.sum() / self._weights.sum())
-            if seen < 0.2:
+            to_index = block.steps_per_mm @ warp.coefficients
+            to_index[:, 0] -= block.steps_per_mm @ block.origin_mm
+            greys = interpolate(block.values, quadratic(to_index.astype(np.float32), points_mm))
+            weights, total_weight = _keep_data(greys, self._weights)
+            if (seen := total_weight / self._total_weight) < 0.2:
                 return Fit(warp)
-            gain, residuals = self._shade(greys, weights * trust)
-            if gain < 0.02:
+            # The volume's offset, slopes and gain of brightness.
+            gram = _gram(points_mm, template, greys, weights, trust) + _RIDGE
+            shading = solve(gram[:5, :5], gram[:5, 5])
+            if (gain := shading[4]) < 0.02:
                 return Fit(warp)
-            squares = residuals**2
-            variance = (weights * trust * squares).sum() / (weights * trust).sum() + 1e-2
-            trust = 1 / (1 + squares / (OUTLIER_SDS**2 * variance))
-            pull = _products(self._gradients, self._terms, weights * trust * residuals) / gain
+            variance = max(gram[5, 5] - shading @ gram[:5, 5], 0) / gram[0, 0] + 1e-2
+            residuals = _residuals(points_mm, template, greys, shading.astype(np.float32))
+            pull = _pull(points_mm, self._gradients, residuals, weights, variance, trust) / gain
             noise = self._redundancy * variance / gain**2
-            hessian = seen * self._hessian + np.diag(noise * self._stiffness)
-            downhill = pull.ravel() + noise * self._stiffness * _deformation(warp).ravel()
-            step = np.linalg.solve(hessian, downhill).reshape(3, TERMS)
+            prior, hessian = noise * self._stiffness, seen * self._hessian
+            hessian.flat[:: len(prior) + 1] += prior
+            step = solve(hessian, pull.ravel() + prior * _deformation(warp).ravel())
+            step = step.reshape(3, TERMS)
             warp = Warp(warp.coefficients - warp.linear @ step)
             if not warp.strain < 0.7:
                 return Fit(Warp.rigid(warp.shift_mm))
-            if np.abs(step[:, :4] * (1, 5, 5, 5)).max() < self._settled_mm:
+            if np.abs(step[:, :4] * _LEVERS_MM).max() < self._settled_mm:
                 break
-        sd_mm = np.sqrt(noise * np.diag(np.linalg.inv(hessian))[::TERMS].sum())
-        core = squares[self._core & ~missing]
-        misfit = np.sqrt(core.mean() / variance) if 2 * len(core) > self._core.sum() else np.inf
-        whole, context = (self._correlation(greys, w) for w in (weights, weights * ~self._core))
-        return Fit(warp, whole, context, seen, float(sd_mm), float(misfit))
+        sd_mm = math.sqrt(noise * inverse(hessian).diagonal()[::TERMS].sum())
+        core = self._core * (weights > 0)
+        core_points, squares = float(core.sum()), float((core * residuals**2).sum())
+        is_in_view = 2 * core_points > self._core_points
+        misfit = math.sqrt(squares / core_points / variance) if is_in_view else math.inf
+        whole, context = (
+            _correlation(_gram(points_mm, template, greys, weights, share) + _RIDGE)
+            for share in (np.ones_like(weights), self._context)
+        )
+        return Fit(warp, whole, context, seen, sd_mm, misfit)
 
-    def _shade(self, greys: Floats, weights: Floats) -> tuple[float, Floats]:
-        """Fit the template's brightness to the volume's. Return the gain and the residuals."""
-        gram = _products(self._shading, self._shading, weights) + 1e-6 * np.eye(5)
-        fitted = np.linalg.solve(gram, _products(self._shading, greys[None], weights))
-        return float(fitted[4, 0]), greys - combine(
-            np.asarray(fitted.T, np.float64), self._shading
-        )[0]
 
-    def _correlation(self, greys: Floats, weights: Floats) -> float:
-        """Correlate template and greys, with the mean and slope of each taken out."""
-        rows = np.vstack([self._shading, greys])
-        gram = _products(rows, rows, weights) + 1e-6 * np.eye(6)
-        pair = gram[4:, 4:] - gram[4:, :4] @ np.linalg.solve(gram[:4, :4], gram[:4, 4:])
-        return float(pair[0, 1] / np.sqrt(max(pair[0, 0] * pair[1, 1], 1.0)))
+def _correlation(gram: Floats) -> float:
+    """Correlate template and greys, with the mean and slope of each taken out."""
+    pair = gram[4:, 4:] - gram[4:, :4] @ solve(gram[:4, :4], gram[:4, 4:])
+    return float(pair[0, 1] / math.sqrt(max(pair[0, 0] * pair[1, 1], 1.0)))
 
 
 def _deformation(warp: Warp) -> Floats:
     """Return the coefficients, in the target's frame, that a rigid motion does not explain."""
     deformation = nearest_rotation(warp.linear).T @ warp.coefficients
     deformation[:, 0] = 0
-    deformation[:, 1:4] -= np.eye(3)
+    deformation[:, 1:4] -= UPRIGHT
     return deformation
 
 
@@ -141,4 +147,89 @@ def _products(left: Floats, right: Floats, weights: Floats) -> Floats:
                 for n in range(len(piece)):
                     total += piece[n] * a[n] * b[n]
                 out[i, j] += total
+    return out
+
+
+@kernel("Tuple((f4[::1], f8))(f4[::1], f4[::1])")
+def _keep_data(greys: Singles, weights: Singles) -> tuple[Singles, float]:
+    """Return weights that are 0 where a grey is NaN, and their sum. Take the greys' mean away."""
+    kept = np.empty_like(weights)
+    zero = total = mean = np.float32(0)
+    for n in range(len(greys)):
+        is_missing = np.isnan(greys[n])
+        kept[n], greys[n] = (zero, zero) if is_missing else (weights[n], greys[n])
+        total += kept[n]
+        mean += kept[n] * greys[n]
+    greys -= mean / total
+    return kept, float(total)
+
+
+@inlined
+def _moments(points: Singles, values: Singles) -> tuple[np.float32, ...]:
+    """Return `terms(points.T) @ values`."""
+    c = cx = cy = cz = xx = yy = zz = xy = xz = yz = np.float32(0)
+    for n in range(len(values)):
+        x, y, z, v = points[0, n], points[1, n], points[2, n], values[n]
+        vx, vy, vz = v * x, v * y, v * z
+        c, cx, cy, cz = c + v, cx + vx, cy + vy, cz + vz
+        xx, yy, zz = xx + vx * x, yy + vy * y, zz + vz * z
+        xy, xz, yz = xy + vx * y, xz + vx * z, yz + vy * z
+    return c, cx, cy, cz, xx, yy, zz, xy, xz, yz
+
+
+@kernel("f8[:, ::1](f4[:, ::1], f4[::1], f4[::1], f4[::1], f4[::1])")
+def _gram(
+    points: Singles, template: Singles, greys: Singles, weights: Singles, shares: Singles
+) -> Floats:
+    """Sum the products of 1, x, y, z, template and greys, weighted by `weights * shares`."""
+    w, wt, wg = np.empty((3, len(weights)), np.float32)
+    tt = tg = gg = np.float32(0)
+    for n in range(len(weights)):
+        w[n] = weight = weights[n] * shares[n]
+        wt[n], wg[n] = weight * template[n], weight * greys[n]
+        tt, tg, gg = tt + wt[n] * template[n], tg + wt[n] * greys[n], gg + wg[n] * greys[n]
+    c, x, y, z, xx, yy, zz, xy, xz, yz = _moments(points, w)
+    t, tx, ty, tz = _moments(points, wt)[:4]
+    g, gx, gy, gz = _moments(points, wg)[:4]
+    rows = (
+        (c, x, y, z, t, g),
+        (x, xx, xy, xz, tx, gx),
+        (y, xy, yy, yz, ty, gy),
+        (z, xz, yz, zz, tz, gz),
+        (t, tx, ty, tz, tt, tg),
+        (g, gx, gy, gz, tg, gg),
+    )
+    return np.array(rows, np.float64)
+
+
+@kernel("f4[::1](f4[:, ::1], f4[::1], f4[::1], f4[::1])")
+def _residuals(points: Singles, template: Singles, greys: Singles, shading: Singles) -> Singles:
+    offset, along_x, along_y, along_z, gain = shading
+    out = np.empty_like(greys)
+    for n in range(len(out)):
+        slope = along_x * points[0, n] + along_y * points[1, n] + along_z * points[2, n]
+        out[n] = greys[n] - (offset + slope + gain * template[n])
+    return out
+
+
+@kernel("f8[:, ::1](f4[:, ::1], f4[:, ::1], f4[::1], f4[::1], f8, f4[::1])")
+def _pull(
+    points: Singles,
+    gradients: Singles,
+    residuals: Singles,
+    weights: Singles,
+    variance: float,
+    trust: Singles,
+) -> Floats:
+    """Set each point's `trust` by its residual, and return how they pull on each coefficient."""
+    limit = np.float32(OUTLIER_SDS**2 * variance)
+    pulls, out = np.empty_like(gradients), np.empty((3, TERMS))
+    for n in range(len(trust)):
+        trust[n] = limit / (limit + residuals[n] * residuals[n])
+        pull = weights[n] * trust[n] * residuals[n]
+        for axis in range(3):
+            pulls[axis, n] = pull * gradients[axis, n]
+    for axis in range(3):
+        for term, moment in enumerate(_moments(points, pulls[axis])):
+            out[axis, term] = moment
     return out

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from sonolock.core.frame import Floats, Frame
 from sonolock.volume import brisk, fast
 from sonolock.volume.arrays import Descriptors, Singles
 from sonolock.volume.block import Block, cut
 from sonolock.volume.presets import Preset
+from sonolock.volume.warp import UPRIGHT
 
-UPRIGHT = np.eye(3)
 # Bounds the time of one search. A whole 160 mm volume of liver has a few thousand keypoints.
 MAX_KEYPOINTS = 12_000
 
@@ -28,7 +26,7 @@ def reach_mm(preset: Preset, radius_mm: float) -> float:
     return radius_mm + preset.margin_mm + brisk.RADIUS * preset.brisk_unit_mm + preset.step_mm
 
 
-class Scene:
+class Region:
     """A volume made ready for features: all of it, or the neighbourhood of a target."""
 
     def __init__(
@@ -43,11 +41,9 @@ class Scene:
 
     def keypoints(self, threshold: float) -> tuple[Floats, Singles]:
         """Return keypoints in mm and their contrasts, the strongest first."""
-        points_mm, contrasts = fast.detect(self.block, self._preset.fast_radius_mm, threshold)
-        if self._centre_mm is not None:
-            distances_mm = np.linalg.norm(points_mm - self._centre_mm, axis=1)
-            near = distances_mm <= self._radius_mm + self._preset.margin_mm
-            points_mm, contrasts = points_mm[near], contrasts[near]
+        preset, centre_mm = self._preset, self._centre_mm
+        ball_mm = None if centre_mm is None else (centre_mm, self._radius_mm + preset.margin_mm)
+        points_mm, contrasts = fast.detect(self.block, preset.fast_radius_mm, threshold, ball_mm)
         return points_mm[:MAX_KEYPOINTS], contrasts[:MAX_KEYPOINTS]
 
     def describe(self, points_mm: Floats, turns: Floats = UPRIGHT) -> Descriptors:

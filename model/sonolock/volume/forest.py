@@ -34,21 +34,25 @@ def fit(descriptors: Descriptors, labels: Ints) -> Forest:
 
 def classify(forest: Forest, descriptors: Descriptors) -> Ints:
     """Return the class that each tree gives each descriptor, as (descriptors, trees)."""
-    return forest.classes[_descend(forest.roots, forest.bits, forest.children, descriptors)]
+    return forest.classes[_descend(forest.roots, forest.bits, forest.children, descriptors)].T
 
 
 @kernel("i8[:, ::1](i8[::1], i8[::1], i8[:, ::1], u8[:, ::1])")
 def _descend(roots: Ints, bits: Ints, children: Ints, descriptors: Descriptors) -> Ints:
-    leaves = np.empty((len(descriptors), len(roots)), np.int64)
+    """Take all descriptors down a tree together, so that their reads of it overlap."""
+    leaves = np.empty((len(roots), len(descriptors)), np.int64)
+    going = np.empty(len(descriptors), np.uint64)
     for tree in range(len(roots)):
-        for n in range(len(descriptors)):
-            node = roots[tree]
-            for _ in range(MAX_DEPTH):  # bounded, whatever the file holds
-                bit = bits[node]
-                if bit < 0:
-                    break
-                node = children[
-                    node, descriptors[n, bit >> 6] >> np.uint64(bit & 63) & np.uint64(1)
-                ]
-            leaves[n, tree] = node
+        nodes, count = leaves[tree], len(going)
+        for n in range(count):
+            nodes[n], going[n] = roots[tree], n
+        for _ in range(MAX_DEPTH):  # bounded, whatever the file holds
+            before, count = count, 0
+            for m in range(before):
+                n = going[m]
+                node = np.uint64(nodes[n])
+                is_branch, bit = bits[node] >= 0, np.uint64(max(bits[node], 0))
+                side = descriptors[n, bit >> np.uint64(6)] >> (bit & np.uint64(63)) & np.uint64(1)
+                nodes[n], going[count] = children[node, side] if is_branch else nodes[n], n
+                count += is_branch
     return leaves

@@ -15,7 +15,7 @@ from sonolock.core.observation import State
 from sonolock.volume.block import Block
 from sonolock.volume.dense import Aligner, Fit, sharp_block
 from sonolock.volume.estimate import Estimate
-from sonolock.volume.features import Scene
+from sonolock.volume.features import Region
 from sonolock.volume.library import Appearance, Library
 from sonolock.volume.online import OnlineFeatures
 from sonolock.volume.presets import PRESETS
@@ -39,6 +39,7 @@ GUESS_SHARE = 0.75
 LEAST_BOUND_MM, MAX_BOUND_MM = 0.1, 2.0
 # Calibrated on the phantom: `python -m benchmarks.volumes_accuracy`.
 BOUND_PER_SD, BOUND_PER_DISAGREEMENT = 1.25, 0.3
+_STAR_MM = np.vstack([np.zeros(3), np.eye(3), -np.eye(3)])[:, None]  # a point and six round it
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,10 @@ class Refining:
     def locate(self, frame: Frame, near_mm: Floats | None) -> Estimate | None:
         """Search the neighbourhood of a point, or the whole volume."""
         library = self._library
-        scene = Scene(frame, self._preset, near_mm, library.radius_mm)
-        features = scene.features(library.classes.fast_threshold)
+        region = Region(frame, self._preset, near_mm, library.radius_mm)
+        features = region.features(library.classes.fast_threshold)
         matches = recognise(library.classes, features) + self.online.recognise(features)
-        candidates = self.candidates(frame, scene, matches)
+        candidates = self.candidates(frame, region, matches)
         if not candidates or candidates[0].fine.context < GUESS_SHARE * self._min_context:
             return None
         best, warp = candidates[0], candidates[0].fine.warp
@@ -92,12 +93,12 @@ class Refining:
         state = State.TRACKING if trusted else State.UNCERTAIN
         return Estimate(state, self._centre_mm(warp), bound_mm, self._shape, warp)
 
-    def candidates(self, frame: Frame, scene: Scene, matches: Matches) -> list[Candidate]:
+    def candidates(self, frame: Frame, region: Region, matches: Matches) -> list[Candidate]:
         """Refine the well-supported poses. The one whose surroundings match best comes first."""
         fits: list[Fit] = []
         for warp in vote(matches, COARSE_FITS):
             if _is_new(warp, fits):
-                fit = self._coarse.fit(scene.block, warp)
+                fit = self._coarse.fit(region.block, warp)
                 supported = 2 * matches.votes_for(fit.warp) >= _votes_needed(fit)
                 if supported and fit.correlation >= MIN_CORRELATION and _is_new(fit.warp, fits):
                     fits.append(fit)
@@ -124,10 +125,10 @@ class Refining:
 
     def _centre_mm(self, warp: Warp) -> Floats:
         """Return the centroid of the warped shape, in which stretched parts weigh more."""
-        points_mm = self._stand_ins_mm
-        slopes = [warp.apply(points_mm + d) - warp.apply(points_mm - d) for d in np.eye(3)]
-        volumes = np.abs(np.linalg.det(np.stack(slopes, axis=2))) + 1e-9
-        return np.asarray(np.average(warp.apply(points_mm), axis=0, weights=volumes))
+        moved_mm = warp.apply((self._stand_ins_mm + _STAR_MM).reshape(-1, 3)).reshape(7, -1, 3)
+        slopes = (moved_mm[1:4] - moved_mm[4:]).swapaxes(0, 1)
+        volumes = np.abs(np.linalg.det(slopes)) + 1e-9
+        return np.asarray(volumes @ moved_mm[0] / volumes.sum())
 
 
 def _stand_ins(shape: Block) -> Floats:
@@ -153,4 +154,4 @@ def _is_new(warp: Warp, fits: list[Fit]) -> bool:
 
 
 def _apart_mm(a: Warp, b: Warp) -> float:
-    return float(np.linalg.norm(a.shift_mm - b.shift_mm))
+    return math.dist(a.shift_mm, b.shift_mm)

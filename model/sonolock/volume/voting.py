@@ -11,7 +11,8 @@ from sonolock.volume.features import Features
 from sonolock.volume.forest import classify
 from sonolock.volume.jit import kernel
 from sonolock.volume.library import Classes
-from sonolock.volume.warp import Warp, nearest_rotation
+from sonolock.volume.matrices import nearest_rotation
+from sonolock.volume.warp import UPRIGHT, Warp
 
 CLUSTER_MM = 5.0  # votes spread this far when the target has turned and deformed
 AGREE_MM = 3.0
@@ -32,12 +33,12 @@ class Matches:
         )
 
     def agreeing(self, warp: Warp, within_mm: float = AGREE_MM) -> Bools:
-        misses_mm = np.linalg.norm(warp.apply(self.known_mm) - self.found_mm, axis=1)
-        return np.asarray(misses_mm < within_mm)
+        x, y, z = (warp.apply(self.known_mm) - self.found_mm).T
+        return np.asarray(x * x + y * y + z * z < within_mm**2)
 
     def votes_for(self, warp: Warp) -> int:
         """Count the keypoints that agree, each once however many times it was matched."""
-        return len(np.unique(self.found_mm[self.agreeing(warp)], axis=0))
+        return len(set(map(tuple, self.found_mm[self.agreeing(warp)].tolist())))
 
 
 def recognise(classes: Classes, features: Features) -> Matches:
@@ -84,9 +85,9 @@ def vote(matches: Matches, count: int) -> list[Warp]:
 
 def _fit_rigid(known_mm: Floats, found_mm: Floats) -> Warp:
     """Kabsch's fit, biased towards no rotation so that one or two points also give a pose."""
-    known_mean, found_mean = known_mm.mean(axis=0), found_mm.mean(axis=0)
+    known_mean, found_mean = known_mm.sum(0) / len(known_mm), found_mm.sum(0) / len(found_mm)
     spread = np.einsum("ni,nj->ij", found_mm - found_mean, known_mm - known_mean)
-    rotation = nearest_rotation(spread + 100 * np.eye(3))
+    rotation = nearest_rotation(spread + 100 * UPRIGHT)
     return Warp.rigid(found_mean - rotation @ known_mean, rotation)
 
 

@@ -117,6 +117,7 @@ class Assembler:
         if chunk.more:
             self._partial = partial
             return None
+        partial.pixels.flags.writeable = False  # so that a session can keep it without a copy
         return partial
 
     def _start(self, chunk: pb.Frame, data: Pixels) -> Frame:
