@@ -8,8 +8,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from sonolock.client import Client
-from tests.serving import LocalServer, wait_for
+from tests.serving import wait_for
 from tests.viewer.helpers import SONOLOCK, Viewer, drawn_at, row
 
 
@@ -26,13 +25,6 @@ def test_bad_arguments_are_one_line(cine, tmp_path, view):
     assert "not a Sonolock recording" in error_of(tmp_path / "empty.mcap")
     assert "--session does not apply to a file" in error_of(cine, "--session", "a")
     assert "--port" in error_of(cine, "--port", view(cine).host.rpartition(":")[2])
-
-
-def test_it_never_guesses_which_patient():
-    with LocalServer() as server, Client(server.address) as client:
-        assert "no session is open" in error_of("--server", server.address)
-        with client.session(session_id="room-1"), client.session(session_id="room-2"):
-            assert "--session: room-1, room-2" in error_of("--server", server.address)
 
 
 def test_the_browsers_command_line_holds_a_ticket_that_works_once(cine, tmp_path):

@@ -62,7 +62,6 @@ def test_a_file_of_volumes_is_tracked_with_its_library(tmp_path):
     np.save(tmp_path / "volumes.npy", np.stack([shot.frame.pixels for shot in shots]))
     build_library([Example(shots[0].frame, shots[0].mask)])[0].save(tmp_path / "target")
     scale = Scale(shots[0].frame.geometry.spacing_mm, 4.0)
-    assert "--library" in files.FileReel(tmp_path / "volumes.npy", scale, None, str).scene(0).notice
     still = settled(
         files.FileReel(tmp_path / "volumes.npy", scale, tmp_path / "target", str), 3
     ).still

@@ -110,8 +110,10 @@ def test_landmarks_are_named_judged_reseeded_and_removed(page, view, cine, shots
     click_pixel(page, shots[10].truth_px[0])
     expect(row(page, name)).not_to_contain_text("Near the fan's edge")
     expect(row(page, name)).to_contain_text("Tracking")
-    scrub_to(page, 9)
-    expect(row(page, name)).to_contain_text("Not here yet")
+    expect(row(page, name)).to_contain_text("in frame 10 (seed 2 of 2)")
+    scrub_to(page, 9)  # The earlier track is kept.
+    expect(row(page, name)).to_contain_text(re.compile(r"3[45][.\d]*,(59|60)[.\d]* in frame 0"))
+    expect(row(page, name)).to_contain_text("Near the fan's edge")
 
     scrub_to(page, 20)
     click_pixel(page, shots[20].truth_px[0])  # on its ring
@@ -124,29 +126,40 @@ def test_landmarks_are_named_judged_reseeded_and_removed(page, view, cine, shots
     expect(page.locator("#rows tr")).to_have_count(0)
 
 
-def test_a_file_without_a_scale_asks_for_one(page, view, shots, tmp_path):
+def test_a_file_is_asked_only_for_what_it_lacks(page, view, shots, tmp_path):
     np.save(tmp_path / "bare.npy", np.stack([shot.frame.pixels for shot in shots[:5]]))
     page.set_viewport_size({"width": 400, "height": 800})
     page.goto(view(tmp_path / "bare.npy").url)
     expect(page.locator("#notice")).to_contain_text("spacing")
     click_pixel(page, shots[0].truth_px[0])
     expect(page.locator("#refusal")).to_contain_text("spacing")
-    type_into(page.get_by_label("x pixel size"), "0.5")
-    type_into(page.get_by_label("y pixel size"), "0.5")
+    size = page.get_by_role("textbox", name="x pixel size")
+    type_into(size, "50")
+    page.keyboard.press("Enter")
+    expect(page.locator("#refusal")).to_contain_text("x pixel size: spacing must be")
+    type_into(size, "0.5")  # One value stands for both axes.
+    expect(page.locator("#refusal")).to_be_hidden()
+    page.keyboard.press("Enter")
+    expect(page.locator("#notice")).to_contain_text("no frame rate")
+    expect(size).to_be_hidden()
     type_into(page.locator("#fps"), "10")
     page.get_by_role("button", name="Use these").click()
+    expect(page.locator("#in-force")).to_have_text("Pixels of 0.5\u00d70.5 mm, 10 Hz")
     expect(page.locator("#notice")).to_be_hidden()
     click_pixel(page, shots[0].truth_px[0])
     expect(row(page, "L1")).to_contain_text("Tracking")
     assert position_mm(page, "L1") == pytest.approx(shots[0].truth_px[0] * 0.5, abs=1.5)
+    expect(row(page, "L1").locator(".position")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
 
 
 def test_a_click_picks_the_dicom_region(page, view, shots, tmp_path):
     pixels = np.stack([shot.frame.pixels for shot in shots[:1]] * 2)
-    write_cine(tmp_path / "split.dcm", pixels, [(0, 29, 0.2), (30, 255, 0.4)])
+    write_cine(tmp_path / "split.dcm", pixels, [(0, 29, 0.2), (30, 230, 0.4)])
     page.goto(view(tmp_path / "split.dcm").url)
     expect(page.locator("#notice")).to_contain_text("regions differ")
+    click_pixel(page, (245, 100))
+    expect(page.locator("#refusal")).to_contain_text("click inside the dashed outline")
     click_pixel(page, shots[0].truth_px[0])
     expect(row(page, "L1")).to_contain_text("Tracking")
     assert position_mm(page, "L1") == pytest.approx(shots[0].truth_px[0] * 0.4, abs=0.3)

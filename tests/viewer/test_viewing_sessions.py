@@ -60,7 +60,7 @@ def test_a_session_is_set_up_and_armed_without_code(page, view, server, client, 
     with client.session(**LAX) as session, Scanner(session, frames[:2]) as scanner:
         viewer = view("--server", server.address, "--session", session.id)
         page.goto(viewer.url)
-        expect(page.locator("#why")).to_contain_text("Disarmed · No reference · No window")
+        expect(page.locator("#why")).to_contain_text("Not armed yet · No reference · No window")
         expect(page.locator("#hint")).to_contain_text("Click a vessel")
         click_pixel(page, shots[0].truth_px[0])
         expect(row(page, "L1")).to_contain_text("Tracking")
@@ -68,9 +68,9 @@ def test_a_session_is_set_up_and_armed_without_code(page, view, server, client, 
         expect(page.locator("#arm")).to_be_disabled()
 
         set_window(page, x=("", ""), y=("-3", "3mm"))  # a slip must not open that side
-        expect(page.locator("#refusal")).to_contain_text("“3mm” is not a number")
+        expect(page.locator("#refusal")).to_contain_text("y high limit: “3mm” is not a number")
         set_window(page, y=("3", "-3"))
-        expect(page.locator("#refusal")).to_contain_text("must be below")
+        expect(page.locator("#refusal")).to_contain_text("y low limit: 3 mm must be below")
         set_window(page, y=("-3", "2,5"))
         expect(page.locator("#why")).not_to_contain_text("No window")
         assert session.info().settings.window == Window((-math.inf, -3), (math.inf, 2.5))
@@ -130,8 +130,9 @@ def test_a_key_presses_only_the_button_that_tab_has_reached(page, live):
     stray_keys()
 
     page.click("#duration")
-    keyboard.press("Tab")
-    keyboard.press("Tab")
+    expect(page.locator("#arm")).to_be_enabled()
+    for _ in ("zero", "x low", "x high", "y low", "y high", "set window", "arm"):
+        keyboard.press("Tab")
     expect(page.locator("#arm")).to_be_focused()
     assert commands == ["disarm", "arm"]
     keyboard.press("Space")

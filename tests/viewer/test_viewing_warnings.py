@@ -28,7 +28,7 @@ def expect_warning(page):
     expect(row(page, "L2")).to_contain_text("Under text or calipers")
     expect(row(page, "L1")).to_contain_text("Tracking")
     expect(row(page, "L1")).not_to_contain_text("text or calipers")
-    expect(page.locator("#why")).to_contain_text(ADVICE)
+    expect(page.locator("#next")).to_contain_text(ADVICE)
 
 
 def test_in_a_live_session(page, view, server, client, breaths):

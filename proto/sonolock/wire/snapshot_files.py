@@ -9,7 +9,7 @@ from sonolock.core.settings import SessionSettings
 from sonolock.core.state import Snapshot
 from sonolock.wire.sessions import decode_snapshot, encode_settings, parse_snapshot
 
-_MOST_BYTES = 256 << 20
+MOST_BYTES = 256 << 20
 
 
 def check_new(path: Path) -> None:
@@ -43,9 +43,9 @@ def write_snapshot(path: Path, data: bytes) -> str:
 def read_snapshot(path: Path) -> tuple[bytes, Snapshot]:
     """Return a file's bytes, for `restore`, and what they say."""
     with path.open("rb") as file:
-        data = file.read(_MOST_BYTES + 1)
+        data = file.read(MOST_BYTES + 1)
     try:
-        if not 0 < len(data) <= _MOST_BYTES:
+        if not 0 < len(data) <= MOST_BYTES:
             raise InvalidInputError("it is empty" if not data else "it is too large for a snapshot")
         return data, decode_snapshot(parse_snapshot(data))
     except InvalidInputError as error:

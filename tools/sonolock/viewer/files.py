@@ -2,42 +2,42 @@
 
 from __future__ import annotations
 
-import time
-from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sonolock.core.errors import InvalidInputError, PreconditionError
-from sonolock.core.frame import Frame, Vector
+from sonolock.core.frame import Vector
+from sonolock.core.observation import State
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import SessionSettings, Window
 from sonolock.core.state import TARGET_NAME, Reference, Status, check_points
-from sonolock.local import Session
+from sonolock.local import Session, suggest
 from sonolock.local.files import settings_for
-from sonolock.local.snapshots import snapshot_for
-from sonolock.motion.recent import LONGEST_S
-from sonolock.motion.rule import ADVICE, Freshness, SetUp, reasons_to_hold
-from sonolock.session.estimator import Measurement, TargetEstimator
-from sonolock.session.watch import Verdict
-from sonolock.sources import Source, open_source
-from sonolock.viewer.commands import Command, Place, Remove, SetScale, SetWindow, Zero, existing
+from sonolock.local.snapshots import fitting_snapshot
+from sonolock.offline.table import writing_table
+from sonolock.viewer import commands
+from sonolock.viewer.commands import Command, existing, typed_in
+from sonolock.viewer.footage import Footage
 from sonolock.viewer.history import Sample
-from sonolock.viewer.plans import Restored, snapshot_of
-from sonolock.viewer.scene import Mode, Scale, Scene, Still
-from sonolock.viewer.tracks import Head, Track
+from sonolock.viewer.plans import Plan, follow_again, window_of
+from sonolock.viewer.rehearsal import Rehearsal, watchful_settings
+from sonolock.viewer.scene import Mode, Placed, Scale, Scene, Still
+from sonolock.viewer.survey import Survey, sampled, untaken
+from sonolock.viewer.targets import library_for
+from sonolock.viewer.tracks import Run, Seeding, Tracks
+from sonolock.wire.snapshot_files import with_settings
 
 if TYPE_CHECKING:
     from sonolock.landmark.engine import Engine
 
 SLICE_S = 0.15  # of catching up, between two looks at what the user wants
-PREVIEW_FPS = 10.0  # at which a file of unknown timing is played; it cannot be tracked
 
 
 class FileReel:
-    """The reference and the window apply to the whole file."""
+    """An edit that fails changes nothing."""
 
     def __init__(
         self,
@@ -47,225 +47,224 @@ class FileReel:
         engine: Callable[[], Engine],
         snapshot: Path | None = None,
     ) -> None:
-        self._path, self._scale, self._library, self._engine = path, scale, library, cache(engine)
-        self._source = source = open_source(path, scale.spacing_mm, scale.fps)
-        self._asks_scale = bool(_unknown(source))
-        self._shown, self._ahead = Head(source), Head(source)
-        self._tracks: dict[str, Track] = {}
+        self._engine, self._tracks = cache(engine), Tracks()
+        self._footage = footage = Footage(path, scale)
+        self.count, self.ndim = footage.count, footage.ndim
+        self._asks_scale = bool(footage.lack)
         self._window: Window | None = None
         self._reference: Reference | None = None
-        self.count, self.ndim = source.info.frames, len(source.info.size_px)
-        self._snapshot = snapshot
-        self._restored: Restored | None = None
-        if (snapshot or (library and self.ndim == 3)) and not self._asks_scale:
-            self._restart(source, {})
+        self._library: Path | bytes | None = None
+        self._plan: Plan | None = None
+        self._survey: Survey | None = None
+        plan = fitting_snapshot(snapshot, self.ndim) if snapshot else None
+        self._restart(footage, (), library if self.ndim == 3 else None, plan)
 
     @property
     def loops_from(self) -> int:
-        return min((track.start for track in list(self._tracks.values())), default=0)
+        return self._tracks.start
 
     @property
     def _settings(self) -> SessionSettings:
-        return replace(settings_for(self._source), window=self._window)
+        return replace(settings_for(self._footage.source), window=self._window)
 
     def time_of(self, index: int) -> float:
-        return self._source.time_of(index) if self._source.info.fps else index / PREVIEW_FPS
+        return self._footage.time_of(index)
 
     def scene(self, index: int) -> Scene:
-        source, pixels = self._source, self._shown.read(index)
-        reached = self._catch_up(index)
-        busy, result = reached <= index, Result(reasons=(HoldReason.OFFLINE,))
-        if self._tracks and not busy:
-            result = self._result(self._estimator(), index, self._frame(self._shown, index))
-            if self._restored and index < len(self._restored.results):
-                result = replace(result, from_plan=self._restored.results[index].from_plan)
-        geometry = source.geometry if source.info.spacing_mm else None
+        footage, tracks, survey = self._footage, self._tracks, self._survey
+        pixels, result = footage.pixels(index), Result(reasons=(HoldReason.OFFLINE,))
+        busy = not tracks.catch_up(index, footage.frame, SLICE_S)
+        if tracks.seedings and not busy:
+            result = self._rehearsal().result(index, tracks.at(index))
+        grid = footage.source.geometry if footage.scale.spacing_mm else None
+        still = Still(pixels, grid, self.time_of(index), result.landmarks, index)
+        if survey and grid and survey.index == index:
+            still = replace(still, suggested_px=untaken(survey.points_px, still.landmarks, grid))
+        lack = str(footage.lack or "")
+        notice = f"Tracking up to here: frame {tracks.end} of {index}" if busy else lack
         return Scene(
             Mode.FILE,
-            self._path.resolve().name,
+            footage.path.resolve().name,
             result,
-            Status(self._settings, landmarks=tuple(self._tracks), reference=self._reference),
+            Status(self._settings, landmarks=tuple(tracks.seedings), reference=self._reference),
             self.time_of(index),
-            Still(pixels, geometry, self.time_of(index), result.landmarks, index),
-            {name: track.report for name, track in self._tracks.items() if track.report},
-            scale=Scale(source.info.spacing_mm, source.info.fps) if self._asks_scale else None,
-            notice=f"Tracking up to here: frame {reached} of {index}" if busy else self._notice(),
+            still,
+            {name: one.report for name, one in tracks.in_force(index) if one.report},
+            scale=footage.scale if self._asks_scale else None,
+            notice=notice[:1].upper() + notice[1:],
             busy=busy,
+            survey=survey,
+            placed=tracks.placed(),
+            tracked=int(min(tracks.end, self.count)),
+            regions_px=footage.regions_px,
         )
 
     def samples(self, indices: range) -> list[Sample]:
-        if not (self._tracks and indices):
+        if not self._tracks.seedings:
             return []
-        estimator, frame = self._estimator(), self._frame(self._shown, indices[-1])
+        rehearsal = self._rehearsal()
         return [
-            Sample.of(self.time_of(n), self._result(estimator, n, frame), self._cost_s(n))
-            for n in indices
+            Sample.of(self.time_of(index), rehearsal.result(index, found), found.cost_s or None)
+            for index, found in zip(indices, map(self._tracks.at, indices), strict=True)
         ]
 
     def edit(self, command: Command, index: int, clicked: Still | None) -> None:
         match command:
-            case Place() if clicked:
-                name = command.name_among(self._tracks)
-                self._place(name, clicked.index, (command.x_px, command.y_px))
-            case Remove() if self.ndim == 2:
-                self._tracks.pop(existing(command.name, self._tracks)).session.close()
+            case commands.Place() | commands.Accept() if clicked and self.ndim == 2:
+                self._place(clicked.index, command.points_among(self._tracks.seedings))
+            case commands.PickTarget() if clicked and self.ndim == 3:
+                self._footage.check_trackable()
+                self._restart(self._footage, (), library_for(command, clicked), None)
+            case commands.Suggest() if self.ndim == 2:
+                self._suggest(index)
+            case commands.Remove():
+                self._tracks.remove(existing(command.name, self._tracks.seedings))
                 self._reference = None
-            case SetWindow():
+                if not self._tracks.seedings:
+                    self._library = self._plan = None
+            case commands.SetWindow():
                 window = command.window()
                 if window and len(window.low_mm) != self.ndim:
                     raise InvalidInputError(f"this file's window needs {self.ndim} axes")
                 self._window = window
-            case Zero():
+            case commands.Zero():
                 self._zero(command.duration_s, index)
-            case SetScale() if self._asks_scale:
-                scale = Scale(command.spacing_mm, command.fps)
-                self._restart(self._open(scale, self._points_px()), self._seeds())
-                self._scale = scale
+            case commands.SetScale() if self._asks_scale:
+                placed = self._tracks.placed()
+                footage = self._footage.rescaled(command, [one.point_px for one in placed])
+                self._restart(footage, placed, self._library, self._plan)
+            case commands.Load():
+                self._footage.check_trackable()
+                self._restart(self._footage, (), None, fitting_snapshot(command.path, self.ndim))
+            case commands.Save(do="snapshot"):
+                command.path.write_bytes(self.snapshot())
+            case commands.Save():
+                self._export(command.path)
             case _:
                 raise PreconditionError(f"{command.do!r} does not apply to this file")
 
     def snapshot(self) -> bytes:
         """Return a snapshot of the landmarks, the reference and the window as they are now."""
-        engine = self._engine() if self.ndim == 2 else None
-        with Session(settings=self._settings, engine=engine) as session:
-            if self._library:
-                session.init_target(self._library)
-            return snapshot_of(session, self._source, self._tracks.values(), self._reference)
+        if not self._tracks.seedings:
+            raise PreconditionError("no snapshot was saved, because no landmark was placed")
+        with self._open_session(self._settings) as session:
+            if library := self._library or (self._plan and self._plan[1].library):
+                session.init_target(library)
+            follow_again(session, self._footage.source, self._tracks)
+            if self._reference and not self._has_plans_reference:  # That belongs to another view.
+                session.set_reference(self._reference)
+            return session.snapshot()
 
     # Landmarks
 
-    def _place(self, name: str, index: int, point_px: Vector) -> None:
-        if self.ndim == 3:
-            raise InvalidInputError("a 3D target comes from --library, not from a click")
-        if index in self._source.info.invalid_frames:
-            raise InvalidInputError(f"frame {index} is marked invalid; choose another")
-        self._check_apart(name, index, point_px)
-        # A DICOM image's spacing is that of the region in which the landmarks lie.
-        source = self._open(self._scale, self._points_px() | {name: point_px})
-        seed = {name: (index, point_px)}
-        if source.info.spacing_mm != self._source.info.spacing_mm:
-            self._restart(source, self._seeds() | seed)
-        else:
-            self._adopt(self._tracks | {name: self._seed(source, name, index, point_px)})
-
-    def _check_apart(self, name: str, index: int, point_px: Vector) -> None:
-        """Each landmark has a session of its own here, so no session can see a double click."""
-        there_px = {
-            other: track.position_px(index)
-            for other, track in self._tracks.items()
-            if other != name
-        }
+    def _place(self, index: int, points_px: Mapping[str, Vector]) -> None:
+        before, placed = self._footage, self._tracks.placed()
+        for point_px in points_px.values():
+            before.check_seed(index, point_px)
+        kept = [one for one in placed if one.name not in points_px or one.index < index]
+        footage = before.for_points([*(one.point_px for one in kept), *points_px.values()])
+        footage.check_trackable()
+        # Each landmark has a session of its own here, so no session can see a double click.
+        there_px = {n: seen.position_px for n, seen in self._tracks.at(index).landmarks.items()}
+        there_px |= {one.name: one.point_px for one in placed if one.index == index}
         for other, other_px in there_px.items():
-            if other_px:
-                check_points({other: other_px, name: point_px}, self._source.geometry)
+            if other_px and other not in points_px:
+                check_points({other: other_px, **points_px}, footage.source.geometry)
+        new = [Placed(name, index, point_px) for name, point_px in points_px.items()]
+        if footage.scale != before.scale:
+            self._restart(footage, [*kept, *new], None, self._plan)
+        else:
+            self._tracks.seed({one.name: self._seed(before, one) for one in new})
+            self._reference = None  # It named other points.
 
-    def _restart(self, source: Source, seeds: Mapping[str, tuple[int, Vector]]) -> None:
-        """Track afresh with another spacing or timing. If that fails, nothing has changed."""
-        tracks = {name: self._seed(source, name, *seed) for name, seed in seeds.items()}
-        if self._library and not _unknown(source):
-            session = Session(settings=settings_for(source))
-            session.init_target(self._library)
-            tracks[TARGET_NAME] = Track(TARGET_NAME, 0, session)
-        if self._snapshot and not _unknown(source):
-            plan = snapshot_for(self._snapshot, self.ndim, settings_for(source))
+    def _restart(
+        self,
+        footage: Footage,
+        placed: Iterable[Placed],
+        library: Path | bytes | None,
+        plan: Plan | None,
+    ) -> None:
+        """Track afresh. A library or a plan waits for as long as the file's scale is unknown."""
+        tracks, settings = Tracks(), watchful_settings(footage)
+        if library and not footage.lack:
+            session = self._open_session(settings)
+            session.init_target(library)
+            tracks.seed({TARGET_NAME: Seeding(Run(session, 0))})
+        reference = None
+        if plan and not footage.lack:
+            data, stored = plan
+            settings = replace(settings, still_phantom=stored.settings.still_phantom)
             engine = self._engine() if self.ndim == 2 else None
-            self._restored = Restored(Session.restore(plan, engine=engine))
-            tracks = self._restored.tracks | tracks
-        self._source = source
-        self._adopt(tracks)
+            run = Run(Session.restore(with_settings(data, settings), engine=engine), 0)
+            tracks.seed(dict.fromkeys(run.session.info().landmarks, Seeding(run)))
+            reference = stored.reference
+            self._window = window_of(stored, settings) or self._window
+        for one in placed:
+            tracks.seed({one.name: self._seed(footage, one)})
+            reference = None
+        self._tracks.close()
+        self._survey = self._survey if footage is self._footage else None
+        self._footage, self._tracks, self._library, self._plan = footage, tracks, library, plan
+        self._reference = reference if reference and not reference.in_room else None
 
-    def _seed(self, source: Source, name: str, index: int, point_px: Vector) -> Track:
-        frame = Frame(self._shown.read(index), source.geometry, source.time_of(index))
-        session = Session(settings=settings_for(source), engine=self._engine())
-        report = session.init_landmarks(frame, {name: point_px})[name]
-        return Track(name, index, session, point_px, report)
+    def _seed(self, footage: Footage, one: Placed) -> Seeding:
+        session = self._open_session(watchful_settings(footage))
+        reports = session.init_landmarks(footage.frame(one.index), {one.name: one.point_px})
+        return Seeding(Run(session, one.index), one.point_px, reports[one.name])
 
-    def _adopt(self, tracks: dict[str, Track]) -> None:
-        for name, track in self._tracks.items():
-            if tracks.get(name) is not track:
-                track.session.close()
-        self._tracks, self._reference = tracks, None  # it named other points
+    def _open_session(self, settings: SessionSettings) -> Session:
+        return Session(settings=settings, engine=self._engine() if self.ndim == 2 else None)
 
-    def _seeds(self) -> dict[str, tuple[int, Vector]]:
-        return {n: (t.start, t.point_px) for n, t in self._tracks.items() if t.point_px}
-
-    def _points_px(self) -> dict[str, Vector]:
-        return {name: point_px for name, (_, point_px) in self._seeds().items()}
-
-    def _open(self, scale: Scale, points_px: Mapping[str, Vector]) -> Source:
-        return open_source(self._path, scale.spacing_mm, scale.fps, list(points_px.values()))
+    def _suggest(self, index: int) -> None:
+        self._footage.check_trackable()
+        source = self._footage.source
+        suggestions = suggest(source, start=index, engine=self._engine())
+        self._survey = Survey.of(sampled(source.frames(index)), suggestions, index)
 
     # Results
 
-    def _catch_up(self, index: int) -> int:
-        """Track towards a frame for a moment. Return the first frame that is still to do."""
-        tracks, until_s = self._tracks.values(), time.monotonic() + SLICE_S
-        while (end := min((track.end for track in tracks), default=index + 1)) <= index:
-            if time.monotonic() > until_s:
-                break
-            frame = self._frame(self._shown if end == index else self._ahead, end)
-            for track in tracks:
-                if track.end == end:
-                    track.step(frame)
-        return end
+    @property
+    def _has_plans_reference(self) -> bool:
+        return self._plan is not None and self._reference is self._plan[1].reference
 
-    def _frame(self, head: Head, index: int) -> Frame:
-        return Frame(head.read(index), self._source.geometry, self._source.time_of(index))
-
-    def _estimator(self) -> TargetEstimator:
-        estimator = TargetEstimator(self._settings)
-        if self._reference:
-            estimator.set_reference(self._reference)
-        return estimator
-
-    def _result(self, estimator: TargetEstimator, index: int, any_frame: Frame) -> Result:
-        """Judge kept positions as a session would. Only the frame's geometry is used."""
-        time_s = self.time_of(index)
-        seen = {n: t.seen[index - t.start] for n, t in self._tracks.items() if t.start <= index}
-        warnings = {name: one.warnings for name, one in seen.items() if one.warnings}
-        scene = Verdict(unconfirmed=set(warnings), warnings=warnings)
-        measured = Measurement(replace(any_frame, captured_at_s=time_s), seen, scene=scene)
-        estimate = estimator.estimate(measured, self._tracks)
-        # The page itself shows whether a file has a reference and a window.
-        set_up = SetUp(has_reference=True)
-        findings = reasons_to_hold(self._settings, set_up, estimate.findings, Freshness())
-        findings -= {HoldReason.NO_WINDOW}
-        return Result(
-            reasons=tuple(reason for reason in HoldReason if reason in findings),
-            detail=next((words for reason, words in ADVICE.items() if reason in findings), ""),
-            captured_at_s=time_s,
-            landmarks={name: estimate.landmarks[name] for name in seen},
-            target=estimate.findings.target,
+    def _rehearsal(self) -> Rehearsal:
+        self._footage.check_trackable()
+        return Rehearsal(
+            self._footage, self._tracks, self._window, self._reference, self._has_plans_reference
         )
-
-    def _cost_s(self, index: int) -> float | None:
-        tracks = self._tracks.values()
-        return sum(t.costs_s[index - t.start] for t in tracks if t.start <= index) or None
 
     def _zero(self, duration_s: float, index: int) -> None:
-        if any(track.end <= index for track in self._tracks.values()):
-            raise PreconditionError("cannot zero until tracking has reached this frame")
-        estimator = self._estimator()
-        if self._tracks:
-            frame = self._frame(self._shown, index)
-            first = bisect_left(range(index), self.time_of(index) - LONGEST_S, key=self.time_of)
-            for earlier in range(first, index + 1):
-                self._result(estimator, earlier, frame)
-        self._reference = estimator.average(
-            self._tracks, duration_s, frame.geometry if self._tracks else None
-        )
+        rehearsal = self._rehearsal()
+        with typed_in("duration"):
+            self._reference = rehearsal.zero(duration_s, index)
+        if self.ndim == 2:  # A 3D target's own session takes a standard by itself.
+            self._tracks.set_witness(self._witness(rehearsal.recent(index)))
 
-    def _notice(self) -> str:
-        if self.ndim == 3 and not (self._library or self._snapshot):
-            return "To track a target in these volumes, give --library."
-        unknown = _unknown(self._source)
-        return unknown and f"{unknown[0].upper()}{unknown[1:]}, or type it below."
+    def _witness(self, frames: range) -> Run | None:
+        """Return a session that is zeroed on the last of some frames, as a live one would be.
 
+        Only a scene that has a standard can report that the probe has slipped or the zoom changed.
+        """
+        for index in frames:
+            points_px = {
+                name: seen.position_px
+                for name, seen in self._tracks.at(index).landmarks.items()
+                if seen.state is State.TRACKING and seen.position_px
+            }
+            if len(points_px) == len(self._tracks.seedings):
+                session = self._open_session(watchful_settings(self._footage))
+                name = next(iter(points_px))  # The scene is that of the whole picture, so one does.
+                session.init_landmarks(self._footage.frame(index), {name: points_px[name]})
+                return Run(session, index, zero_at=frames[-1])
+        return None
 
-def _unknown(source: Source) -> str:
-    """Say what must be given before the file can be tracked."""
-    try:
-        source.frames()
-    except InvalidInputError as error:
-        return str(error)
-    return ""
+    def _export(self, path: Path) -> None:
+        """Track on for a moment. At the file's end, write what the page shows as `track` would."""
+        tracks = self._tracks
+        if not tracks.seedings:
+            raise PreconditionError("there are no tracks to export; place a landmark first")
+        if tracks.catch_up(self.count - 1, self._footage.frame, SLICE_S):
+            rehearsal = self._rehearsal()
+            with writing_table(path, self.ndim, predicted=False) as write:
+                for index in range(tracks.start, self.count):
+                    write(index, rehearsal.frame(index), rehearsal.result(index, tracks.at(index)))

@@ -1,26 +1,26 @@
-"""A session on a server, watched and operated through the SDK."""
+"""A server: the session that is being watched, and the others that could be."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from sonolock.client import AsyncClient, AsyncSession, AsyncWatcher, Credentials, Update
-from sonolock.core.errors import NotFoundError, PreconditionError, SonolockError
-from sonolock.core.frame import Frame
-from sonolock.core.observation import SeedReport
-from sonolock.core.result import HoldReason
-from sonolock.core.settings import Purpose
-from sonolock.viewer.commands import Arm, Command, Disarm, Place, Remove, SetWindow, Zero
+from sonolock.client import AsyncClient, Credentials
+from sonolock.core.errors import PreconditionError, SonolockError
+from sonolock.core.result import HoldReason, Result
+from sonolock.core.settings import SessionSettings
+from sonolock.core.state import Status
+from sonolock.viewer.commands import Choose, Command
 from sonolock.viewer.feed import Feed
-from sonolock.viewer.history import Sample
-from sonolock.viewer.scene import Mode, Scene, Still
-from sonolock.wire.info import SessionInfo
+from sonolock.viewer.refusals import plain
+from sonolock.viewer.scene import Listed, Mode, Scene, Still
+from sonolock.viewer.watched import Watched
 from sonolock.wire.snapshot_files import write_snapshot
 
-POLL_S = 0.5
-BACKLOG = 4  # results kept, so that one without an image does not push out the last with one
+LISTING_S = 1.0
+FED_S = 3.0  # a session counts as being fed for this long after its last frame
 
 
 @asynccontextmanager
@@ -31,129 +31,105 @@ async def live_feed(
     snapshot: bytes = b"",
     save_snapshot: Path | None = None,
 ) -> AsyncIterator["LiveFeed"]:
-    """Watch the named session, or the server's only one. A snapshot opens it first."""
+    """Watch the named session, or the server's only one. A snapshot opens it first.
+
+    Otherwise the user chooses one on the page.
+    """
     async with AsyncClient(address, credentials) as client, AsyncExitStack() as stack:
         if snapshot:
             restored = await client.restore(snapshot, session_id=session_id)
             stack.push_async_callback(restored.detach)  # Closing a viewer must not end a treatment.
-        session = await client.attach(session_id or await _only_session(client, address))
-        info, watcher = await session.info(), await session.watch(frames=True, backlog=BACKLOG)
+        feed = LiveFeed(client, address)
+        ids = [session_id] if session_id else [info.id for info in await client.sessions()]
+        if len(ids) == 1:
+            await feed.choose(ids[0])
         try:
-            yield LiveFeed(f"{session.id} on {address}", session, watcher, info)
+            yield feed
         except asyncio.CancelledError:  # which is how a viewer is stopped
             if save_snapshot:
-                print(write_snapshot(save_snapshot, await session.snapshot()))
+                print(write_snapshot(save_snapshot, await feed.watched.session.snapshot()))
             raise
 
 
-async def _only_session(client: AsyncClient, address: str) -> str:
-    ids = [info.id for info in await client.sessions()]
-    if not ids:
-        raise NotFoundError(f"no session is open on {address}; start its feeder first")
-    if len(ids) > 1:
-        raise PreconditionError(
-            f"{address} has {len(ids)} sessions; choose one with --session: {', '.join(ids)}"
-        )
-    return ids[0]
-
-
 class LiveFeed(Feed):
-    """Follows one session id and no other, since another session could be another patient."""
+    """It moves to another session only when it is told to."""
 
-    def __init__(
-        self, title: str, session: AsyncSession, watcher: AsyncWatcher, info: SessionInfo
-    ) -> None:
+    def __init__(self, client: AsyncClient, address: str) -> None:
         super().__init__()
-        self._title, self._session, self._watcher, self._info = title, session, watcher, info
-        self._epoch = info.epoch  # of the image and the history
-        self._still: Still | None = None
-        self._reports: dict[str, SeedReport] = {}
-        self._outdated = asyncio.Event()
-        self._in_order = asyncio.Lock()
+        self._client, self._address = client, address
+        self._watched: Watched | None = None
+        self._has_moved = asyncio.Event()
+        self._sessions: tuple[Listed, ...] = ()
+        self._trouble = ""
+
+    @property
+    def watched(self) -> Watched:
+        if self._watched is None:
+            raise PreconditionError("no session has been chosen")
+        return self._watched
 
     def scene(self) -> Scene:
-        mode = Mode.LIVE if self._info.settings.purpose is Purpose.LIVE else Mode.OFFLINE
-        result, now_s, notice = self._watcher.latest, time.monotonic(), self._info.storage_error
+        if watched := self._watched:
+            scene = watched.scene(f"{watched.session.id} on {self._address}")
+            return replace(scene, session_id=watched.session.id, sessions=self._sessions)
+        hold = Result(reasons=(HoldReason.DISCONNECTED,), detail=self._trouble)
+        status, now_s = Status(SessionSettings()), time.monotonic()
         return Scene(
-            mode, self._title, result, self._info, now_s, self._still, self._reports, notice=notice
+            Mode.LIVE, self._address, hold, status, now_s, session_id="", sessions=self._sessions
         )
 
     async def run(self) -> None:
-        await asyncio.gather(self._follow(), self._poll())
+        await asyncio.gather(self._watch(), self._list())
 
     async def apply(self, command: Command, clicked: Still | None) -> None:
-        if isinstance(command, Disarm):  # it must not queue behind another command
-            self._adopt(await self._session.disarm())
-            return
-        async with self._in_order:
-            self._adopt(await self._session.info())
-            if isinstance(command, Arm):
-                await self._arm(command)
-            elif self._info.armed:  # a stray click must not interrupt a treatment
-                raise PreconditionError("the session is armed; disarm it before you change it")
-            else:
-                await self._edit(command, clicked)
+        if isinstance(command, Choose):
+            await self.choose(command.session)
+        else:
+            await self.watched.apply(command, clicked)
 
-    async def _arm(self, command: Arm) -> None:
-        if command.epoch != str(self._info.epoch):
-            raise PreconditionError("the session was opened anew: check it, then arm again")
-        self._adopt(await self._session.arm(command.revision))
+    async def choose(self, session_id: str) -> None:
+        # Every page moves with the viewer, and none may lose sight of a treatment or its Disarm.
+        if self._watched and self._watched.is_treating:
+            raise PreconditionError("this session is armed; disarm it, or start another viewer")
+        chosen = await Watched.start(self, await self._client.attach(session_id))
+        before, self._watched = self._watched, chosen
+        self._has_moved.set()
+        if before:
+            await before.close()
 
-    async def _edit(self, command: Command, clicked: Still | None) -> None:
-        session = self._session
-        match command:
-            case Place() if clicked and clicked.geometry:
-                name = command.name_among(self._info.landmarks)
-                frame = Frame(clicked.pixels, clicked.geometry, clicked.time_s)
-                reports = await session.init_landmarks(frame, {name: (command.x_px, command.y_px)})
-                self._adopt(await session.info())
-                self._reports |= reports
-            case Remove():
-                self._adopt(await session.remove_landmark(command.name))
-            case SetWindow():
-                self._adopt(await session.update(window=command.window()))
-            case Zero():
-                self._adopt(await session.zero_here(command.duration_s))
-            case _:
-                raise PreconditionError(f"{command.do!r} is for files, not for a session")
-
-    async def _follow(self) -> None:
+    async def _watch(self) -> None:
         while True:
-            async for update in self._watcher:
-                self._take(update)
-            await asyncio.sleep(POLL_S)
-            with suppress(SonolockError):  # it has ended, but its feeder may restore it
-                ended = self._watcher
-                self._watcher = await self._session.watch(frames=True, backlog=BACKLOG)
-                await ended.close()
-
-    def _take(self, update: Update) -> None:
-        result, frame = update
-        if result.epoch != self._epoch:  # the old session's images are not this one's
-            self._epoch, self._still = result.epoch, None
+            self._has_moved.clear()
             self.history.cut()
-        if frame:
-            self._still = Still.of(frame, result)
-        latency_s = result.age_s if result.purpose is Purpose.LIVE else None
-        self.history.add(Sample.of(time.monotonic(), result, latency_s))
-        info, armed = self._info, HoldReason.DISARMED not in result.reasons
-        if (result.epoch, result.revision, armed) != (info.epoch, info.revision, info.armed):
-            self._outdated.set()
-        self.announce()
+            self.announce()
+            async with asyncio.TaskGroup() as tasks:
+                running = self._watched and tasks.create_task(self._watched.run())
+                await self._has_moved.wait()
+                if running:
+                    running.cancel()
 
-    async def _poll(self) -> None:
+    async def _list(self) -> None:
+        fed: dict[str, tuple[int, float]] = {}  # each one's count of frames, and when it last rose
         while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._outdated.wait(), POLL_S)
-            self._outdated.clear()
-            with suppress(SonolockError):  # the watcher shows a lost server as a hold
-                self._adopt(await self._session.info())
-
-    def _adopt(self, info: SessionInfo) -> None:
-        if info.epoch != self._info.epoch:
-            self._reports = {}
-        elif info.revision < self._info.revision:
-            return  # a newer answer has already arrived
-        self._info = info
-        self._reports = {n: report for n, report in self._reports.items() if n in info.landmarks}
-        self.announce()
+            infos, now_s = [], time.monotonic()
+            try:
+                infos, self._trouble = await self._client.sessions(), ""
+            except SonolockError as error:
+                self._trouble = plain(error)
+            fed = {
+                info.id: known
+                if (known := fed.get(info.id)) and known[0] == info.frames_received
+                else (info.frames_received, now_s)
+                for info in infos
+            }
+            self._sessions = tuple(
+                Listed(
+                    info.id,
+                    info.opened_by,
+                    is_fed=info.has_feeder and now_s < fed[info.id][1] + FED_S,
+                    is_armed=info.armed,
+                    landmarks=len(info.landmarks),
+                )
+                for info in infos
+            )
+            await asyncio.sleep(LISTING_S)

@@ -6,8 +6,11 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from sonolock.core.images import SAMPLE_S
 from sonolock.core.result import Displacement, HoldReason
 from sonolock.core.settings import Purpose
+from sonolock.motion.rule import ADVICE
+from sonolock.viewer.guidance import describe_guidance
 from sonolock.viewer.history import SPAN_S, Sample
 from sonolock.viewer.pictures import Plane
 from sonolock.viewer.scene import Mode, Scene, Still
@@ -40,10 +43,13 @@ def describe_scene(scene: Scene) -> Json:
         "beam_on_for_s": result.valid_for_s if is_live and result.beam_on else 0.0,
         "was_allowed": scene.mode is Mode.RECORDING and result.beam_on,
         "reasons": result.reasons,
-        "detail": result.detail,
-        "current": _NOT_CURRENT.isdisjoint(result.reasons),
+        # The page has advice of its own, which names its buttons.
+        "detail": "" if result.detail in ADVICE.values() else result.detail,
+        "current": scene.mode is Mode.FILE or _NOT_CURRENT.isdisjoint(result.reasons),
         "target": _describe_target(result.target),
-        "from_plan": result.from_plan.lines() if result.from_plan else [],
+        "guidance": describe_guidance(
+            result.from_plan, scene.still.geometry if scene.still else None
+        ),
         "jump_mm": result.jump_mm,
         "dropped": result.dropped,
         "epoch": str(status.epoch),
@@ -51,6 +57,8 @@ def describe_scene(scene: Scene) -> Json:
         "armed": status.armed,
         "armed_s": status.armed_s,
         "beam_on_s": status.beam_on_s,
+        "changes": [vars(one) | {"page": scene.pages.get(one.revision)} for one in status.changes],
+        "breath_hold": settings.breath_hold,
         "names": status.landmarks,
         "reports": scene.reports,
         "has_reference": may_have_reference and HoldReason.NO_REFERENCE not in result.reasons,
@@ -64,6 +72,13 @@ def describe_scene(scene: Scene) -> Json:
         "playback": scene.playback,
         "scale": scene.scale,
         "notice": scene.notice,
+        "survey": _describe_survey(scene),
+        "surveyed": None if scene.surveyed_s is None else min(scene.surveyed_s / SAMPLE_S, 1),
+        "placed": scene.placed,
+        "tracked": scene.tracked,
+        "regions_px": scene.regions_px,
+        "session_id": scene.session_id,
+        "sessions": scene.sessions,
     }
 
 
@@ -71,6 +86,8 @@ def describe_picture(number: int, still: Still, planes: Sequence[Plane]) -> Json
     return {
         "number": number,
         "planes": [vars(plane) | {"jpeg": len(plane.jpeg)} for plane in planes],
+        "index": still.index,
+        "suggested": [{"rank": rank, "point_px": px} for rank, px in still.suggested_px.items()],
         "marks": [
             {
                 "name": name,
@@ -89,7 +106,19 @@ def describe_picture(number: int, still: Still, planes: Sequence[Plane]) -> Json
 
 def describe_sample(sample: Sample) -> Json:
     points = [point._asdict() for point in sample.points]
-    return sample._asdict() | {"target": _describe_target(sample.target), "points": points}
+    plain = {"time_s": sample.time_s, "allowed": sample.allowed, "latency_s": sample.latency_s}
+    return plain | {"target": _describe_target(sample.target), "points": points}
+
+
+def _describe_survey(scene: Scene) -> Json | None:
+    if (survey := scene.survey) is None:
+        return None
+    return {
+        "number": survey.number,
+        "index": survey.index,
+        "has_breathed": survey.has_breathed,
+        "qualities": [one.quality for one in survey.suggestions],
+    }
 
 
 def _describe_target(target: Displacement | None) -> Json | None:

@@ -7,6 +7,7 @@ answer on its own clock: it was made no sooner than `waited_s` after the page as
 import asyncio
 import time
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 
 from sonolock.core.errors import PreconditionError
@@ -18,7 +19,8 @@ from sonolock.viewer.pictures import Plane, planes_of
 from sonolock.viewer.scene import Still
 
 HEARTBEAT_S = 0.2
-KEPT_PICTURES = 32  # a click can be on any of the last few that were sent
+# A click can be on any of the last few pictures that were sent.
+KEPT_PICTURES, KEPT_BYTES = 64, 96 << 20
 
 
 class Gallery:
@@ -27,6 +29,7 @@ class Gallery:
     def __init__(self) -> None:
         self._numbers = count(1)
         self._clickable: dict[int, Still] = {}
+        self._held: dict[int, Still] = {}  # the one volume in which a target is being picked
         self._latest: tuple[Still, int, list[Plane]] | None = None
         self._centre_px: Vector | None = None  # slices stay where a lost target was last seen
         self._turn = asyncio.Lock()
@@ -38,17 +41,24 @@ class Gallery:
                 if still.is_volume:
                     for seen in still.landmarks.values():
                         self._centre_px = seen.position_px or self._centre_px
-                else:
-                    self._clickable[number] = still
-                self._clickable.pop(number - KEPT_PICTURES, None)
+                self._clickable[number] = still
+                kept = min(max(KEPT_BYTES // still.pixels.nbytes, 3), KEPT_PICTURES)
+                self._clickable = dict(list(self._clickable.items())[-kept:])
                 planes = await asyncio.to_thread(planes_of, still, self._centre_px)
                 self._latest = still, number, planes
             return self._latest[1:]
 
     def clicked(self, number: int) -> Still:
-        if number not in self._clickable:
-            raise PreconditionError("that picture is too old to place a landmark on; click again")
-        return self._clickable[number]
+        if still := self._clickable.get(number) or self._held.get(number):
+            return still
+        raise PreconditionError("that picture is too old to place a landmark on; click again")
+
+    async def slices(self, number: int, centre_px: Vector) -> bytes:
+        """Hold on to a volume, and cut it through a point."""
+        self._held = {number: (still := self.clicked(number))}
+        bare = replace(still, landmarks={})
+        planes = await asyncio.to_thread(planes_of, bare, centre_px)
+        return encode(describe_picture(number, bare, planes), planes)
 
 
 class Page:

@@ -1,54 +1,46 @@
-"""Snapshots for a file that can be scrubbed: tracking from one, and making one."""
-
-from collections.abc import Collection
+"""Snapshots: what is taken from one, and making one of a file that can be scrubbed."""
 
 from sonolock.core.errors import PreconditionError
-from sonolock.core.frame import Frame
-from sonolock.core.result import Result
-from sonolock.core.state import Reference
+from sonolock.core.frame import Vector
+from sonolock.core.observation import State
+from sonolock.core.settings import SessionSettings, Window
+from sonolock.core.state import Snapshot
 from sonolock.local import Session
 from sonolock.sources import Source
-from sonolock.viewer.tracks import Track
+from sonolock.viewer.tracks import Tracks
 
+Plan = tuple[bytes, Snapshot]  # a file's bytes, and what they say
 PLAN_S = 30.0  # of the file after the last landmark was placed, which is several breaths
 
 
-class Restored:
-    """One restored session, which stands in for the sessions of all its landmarks."""
-
-    def __init__(self, session: Session) -> None:
-        self.results: list[Result] = []
-        self._session = session
-        self._frame: Frame | None = None
-        self.tracks = {name: Track(name, 0, self) for name in session.info().landmarks}
-        self._open = len(self.tracks)
-
-    def track(self, image: Frame, *, with_mask: bool) -> Result:
-        if image is not self._frame:
-            self._frame = image
-            self.results.append(self._session.track(image, with_mask=with_mask))
-        return self.results[-1]
-
-    def close(self) -> None:
-        self._open -= 1
-        if not self._open:
-            self._session.close()
+def window_of(plan: Snapshot, today: SessionSettings) -> Window | None:
+    """Return the plan's window, if both days' axes are the room's, or both the image's."""
+    has_same_axes = bool(plan.settings.calibration) == bool(today.calibration)
+    return plan.settings.window if has_same_axes else None
 
 
-def snapshot_of(
-    session: Session, source: Source, tracks: Collection[Track], reference: Reference | None
-) -> bytes:
-    """Follow all the landmarks again in one session, so that its snapshot knows the breath."""
-    if not tracks:
-        raise PreconditionError("no snapshot was saved, because no landmark was placed")
-    first, last = min(track.start for track in tracks), max(track.start for track in tracks)
+def follow_again(session: Session, source: Source, tracks: Tracks) -> None:
+    """Follow all the landmarks in one session, so that its snapshot knows the breath."""
+    seeds: dict[int, dict[str, Vector]] = {}
+    for name in tracks.seedings if source.geometry.ndim == 2 else ():
+        index, point_px = _last_seed(tracks, name)
+        seeds.setdefault(index, {})[name] = point_px
+    first, last = min(seeds, default=0), max(seeds, default=0)
     for index, frame in enumerate(source.frames(first), first):
         if frame.captured_at_s > source.time_of(last) + PLAN_S:
             break
-        for track in tracks:
-            if track.start == index and track.point_px:
-                session.init_landmarks(frame, {track.name: track.point_px})
+        if index in seeds:
+            session.init_landmarks(frame, seeds[index])
         session.track(frame)
-    if reference:
-        session.set_reference(reference)
-    return session.snapshot()
+
+
+def _last_seed(tracks: Tracks, name: str) -> tuple[int, Vector]:
+    """A landmark that came from a snapshot is seeded where it was first found."""
+    run, point_px, _ = tracks.seedings[name][-1]
+    if point_px:
+        return run.start, point_px
+    for index in range(run.start, run.end):
+        seen = tracks.at(index).landmarks[name]
+        if seen.state is State.TRACKING and seen.position_px:
+            return index, seen.position_px
+    raise PreconditionError(f"{name!r} has not been found yet; play on, or remove it")

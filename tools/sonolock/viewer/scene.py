@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from sonolock.core.frame import Frame, Geometry, Pixels
+from sonolock.core.errors import PreconditionError
+from sonolock.core.frame import Frame, Geometry, Pixels, Vector
 from sonolock.core.observation import SeedReport
 from sonolock.core.result import Landmark, Result
 from sonolock.core.state import Status
+from sonolock.sources.reader import Box
+from sonolock.viewer.survey import Survey
 
 
 class Mode(StrEnum):
@@ -28,10 +31,19 @@ class Still:
     time_s: float = 0.0
     landmarks: Mapping[str, Landmark] = field(default_factory=dict)
     index: int = 0  # in a file
+    epoch: int = 0  # of a session
+    suggested_px: Mapping[int, Vector] = field(default_factory=dict)  # by rank
 
     @classmethod
     def of(cls, frame: Frame, result: Result) -> "Still":
-        return cls(frame.pixels, frame.geometry, frame.captured_at_s, result.landmarks)
+        time_s, landmarks = frame.captured_at_s, result.landmarks
+        return cls(frame.pixels, frame.geometry, time_s, landmarks, epoch=result.epoch)
+
+    @property
+    def frame(self) -> Frame:
+        if self.geometry is None:
+            raise PreconditionError("that picture had no pixel size yet; click again")
+        return Frame(self.pixels, self.geometry, self.time_s)
 
     @property
     def is_volume(self) -> bool:
@@ -58,6 +70,26 @@ class Scale:
 
 
 @dataclass(frozen=True)
+class Placed:
+    """Where and when a file's landmark was placed or re-seeded."""
+
+    name: str
+    index: int
+    point_px: Vector
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One of a server's sessions."""
+
+    id: str
+    opened_by: str
+    is_fed: bool
+    is_armed: bool
+    landmarks: int
+
+
+@dataclass(frozen=True)
 class Scene:
     """Everything but the history."""
 
@@ -74,3 +106,13 @@ class Scene:
     scale: Scale | None = None  # if the file does not state its own
     notice: str = ""
     busy: bool = False  # a file has not been tracked as far as this yet
+    survey: Survey | None = None
+    surveyed_s: float | None = None  # of breathing, while a live survey is under way
+    # Of a file.
+    placed: tuple[Placed, ...] = ()
+    tracked: int = 0  # frames
+    regions_px: tuple[Box, ...] = ()  # outside which no landmark can be placed
+    # Of a server.
+    session_id: str | None = None  # empty until one is chosen
+    sessions: tuple[Listed, ...] = ()
+    pages: Mapping[int, str] = field(default_factory=dict)  # that made changes, by revision

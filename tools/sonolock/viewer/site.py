@@ -6,14 +6,21 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
-from sonolock.core.errors import PreconditionError, SonolockError
-from sonolock.viewer.commands import Place, parse_command
+from sonolock.core.errors import InvalidInputError, PreconditionError, SonolockError
+from sonolock.viewer.commands import OnPicture, PickTarget, SetWindow, parse_command
+from sonolock.viewer.duty import expected_duty
 from sonolock.viewer.feed import Feed
 from sonolock.viewer.guard import Guard, add_headers
 from sonolock.viewer.pages import Gallery, Page
+from sonolock.viewer.refusals import describe_refusal
+from sonolock.viewer.transfers import download, upload
+
+C = TypeVar("C", SetWindow, PickTarget)
 
 HOST = "127.0.0.1"
 STATIC = Path(__file__).parent / "static"
@@ -34,13 +41,18 @@ class Addresses:
 async def serving(feed: Feed, port: int) -> AsyncIterator[Addresses]:
     """Serve the page on loopback. Port 0 takes a free one."""
     guard, site = Guard(), _Site(feed)
-    app = web.Application(middlewares=[guard.check], client_max_size=MAX_COMMAND_BYTES)
+    app = web.Application(middlewares=[guard.check, _refusing], client_max_size=MAX_COMMAND_BYTES)
     app.on_response_prepare.append(add_headers)
     root = f"/{guard.secret}"
     app.router.add_get(root, site.to_index)
     app.router.add_get(f"{root}/", site.index)
     app.router.add_get(f"{root}/scenes", site.scenes)
     app.router.add_post(f"{root}/commands", site.command)
+    app.router.add_get(f"{root}/duty", site.duty)
+    app.router.add_get(f"{root}/slices", site.slices)
+    app.router.add_get(f"{root}/layout.png", site.layout)
+    app.router.add_post(f"{root}/save/{{what:snapshot|tracks}}", site.save)
+    app.router.add_post(f"{root}/load", site.load)
     app.router.add_static(f"{root}/static", STATIC)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
     await runner.setup()
@@ -56,6 +68,14 @@ async def serving(feed: Feed, port: int) -> AsyncIterator[Addresses]:
         yield Addresses(f"{origin}{root}/", f"{origin}/{guard.ticket}")
     finally:
         await runner.cleanup()
+
+
+@web.middleware
+async def _refusing(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except (SonolockError, OSError) as error:
+        return web.json_response(describe_refusal(error))
 
 
 class _Site:
@@ -85,10 +105,36 @@ class _Site:
         return socket
 
     async def command(self, request: web.Request) -> web.Response:
-        try:
-            command = parse_command(await request.read())
-            clicked = self._gallery.clicked(command.picture) if isinstance(command, Place) else None
-            await asyncio.shield(self._feed.apply(command, clicked))
-        except (SonolockError, OSError) as error:
-            return web.json_response({"refusal": str(error)})
+        command = parse_command(await request.read())
+        clicked = self._gallery.clicked(command.picture) if isinstance(command, OnPicture) else None
+        await asyncio.shield(self._feed.apply(command, clicked))
         return web.json_response({})
+
+    async def duty(self, request: web.Request) -> web.Response:
+        window, settings = _draft(request, SetWindow).window(), self._feed.scene().status.settings
+        duty = await asyncio.to_thread(expected_duty, list(self._feed.history), settings, window)
+        return web.json_response(duty._asdict() if duty else {})
+
+    async def slices(self, request: web.Request) -> web.Response:
+        draft = _draft(request, PickTarget)
+        return web.Response(body=await self._gallery.slices(draft.picture, draft.centre_px))
+
+    async def layout(self, _: web.Request) -> web.Response:
+        if (survey := self._feed.scene().survey) is None:
+            raise web.HTTPNotFound
+        return web.Response(body=survey.layout_png, content_type="image/png")
+
+    async def save(self, request: web.Request) -> web.StreamResponse:
+        is_tracks = request.match_info["what"] == "tracks"
+        return await download(self._feed, request, "tracks" if is_tracks else "snapshot")
+
+    async def load(self, request: web.Request) -> web.Response:
+        await upload(self._feed, request)
+        return web.json_response({})
+
+
+def _draft(request: web.Request, kind: type[C]) -> C:
+    """Return the command that a page is preparing, and whose outcome it wants to preview."""
+    if isinstance(command := parse_command(request.query.get("draft", "")), kind):
+        return command
+    raise InvalidInputError(f"{command.do!r} has no such preview")

@@ -1,13 +1,15 @@
 // The banner. "Beam on" expires: unless a fresh scene renews it, the banner turns to hold.
 
-import { byId, setText } from "./dom.js";
+import { byId, setText, setTextOrHide } from "./dom.js";
+import { causesOf, nextStepOf } from "./holds.js";
 import { MODES, REASONS } from "./words.js";
 
 const FEED_LOST_MS = 1000; // five heartbeats
-const LONG_CHARS = 160; // more, as with advice, would be cut off at the usual size
+const SIZES_PX = [17, 14, 12, 11];
 
 let timer = 0;
 let expiry = null;
+let fitted = "";
 
 export const isFresh = (scene) =>
   Boolean(scene) && !document.hidden && performance.now() < scene.madeAt + FEED_LOST_MS;
@@ -17,21 +19,22 @@ export function showBanner(scene, onChange) {
   clearTimeout(timer);
   expiry?.cancel();
   if (!isFresh(scene)) {
-    paint("lost", "HOLD", "This page has lost its feed. Is “sonolock view” still running?");
+    paint("lost", "HOLD", "This page has lost its feed", "check that “sonolock view” is still running");
     return;
   }
+  setText(byId("mode"), MODES[scene.mode]);
+  setText(byId("title"), scene.title);
+  byId("disarm").hidden = scene.mode !== "live" || scene.session_id === "";
   const onUntil = scene.madeAt + Math.min(scene.beam_on_for_s * 1000, FEED_LOST_MS);
   const isOn = scene.beam_on_for_s > 0 && performance.now() < onUntil;
   if (isOn) {
     uncoverUntil(onUntil);
     paint("on", "BEAM ON", "The gate allows the beam");
   } else if (scene.mode === "live") {
-    paint("hold", "HOLD", reasonsOf(scene) || REASONS.expired);
+    paint("hold", "HOLD", causesOf(scene) || REASONS.expired, nextStepOf(scene));
   } else {
-    paint("past", "NOT LIVE", pastOf(scene));
+    paint("past", "NOT LIVE", pastOf(scene), scene.mode === "recording" ? "" : nextStepOf(scene));
   }
-  setText(byId("mode"), MODES[scene.mode]);
-  setText(byId("title"), scene.title);
   const lapse = () => {
     showBanner(scene, onChange);
     onChange();
@@ -49,16 +52,23 @@ function uncoverUntil(until) {
   expiry.startTime = until - FEED_LOST_MS;
 }
 
-function paint(state, verdict, why) {
+function paint(state, verdict, why, next = "") {
   byId("banner").dataset.state = state;
   setText(byId("verdict"), verdict);
   setText(byId("why"), why);
-  byId("why").classList.toggle("long", why.length > LONG_CHARS);
+  setTextOrHide(byId("next"), next && `Next: ${next}`);
+  fit(byId("words"));
 }
 
-function reasonsOf(scene, leftOut) {
-  const words = scene.reasons.filter((code) => code !== leftOut).map((code) => REASONS[code] ?? code);
-  return [...words, scene.detail].filter(Boolean).join(" · ");
+/** The banner's height is fixed, so that nothing moves under the pointer. Its words shrink. */
+function fit(words) {
+  const key = `${innerWidth} ${words.textContent}`;
+  if (key === fitted) return;
+  fitted = key;
+  for (const px of SIZES_PX) {
+    words.style.fontSize = `${px}px`;
+    if (words.scrollHeight <= words.clientHeight + 1) return;
+  }
 }
 
 function pastOf(scene) {
@@ -66,12 +76,12 @@ function pastOf(scene) {
     const digits = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
     const format = { ...digits, fractionalSecondDigits: 3, timeZoneName: "short" };
     const when = new Date(scene.utc_s * 1000);
-    const gate = scene.was_allowed ? "the gate was open" : `the gate held: ${reasonsOf(scene)}`;
+    const gate = scene.was_allowed ? "the gate was open" : `the gate held: ${causesOf(scene)}`;
     const isCut = scene.early_end && scene.playback.index === scene.playback.count - 1;
     const then = `On ${when.toLocaleDateString("sv")} at ${when.toLocaleTimeString("en-GB", format)} ${gate}`;
     return isCut ? `${then} · The recording stops here, and what followed is not known` : then;
   }
-  const findings = reasonsOf(scene, "offline");
+  const findings = causesOf(scene, ["offline", "disarmed"]);
   const isInside = scene.mode === "file" && scene.window && scene.target && !findings;
   return ["For review only", isInside ? "Inside the window" : findings].filter(Boolean).join(" · ");
 }

@@ -1,6 +1,6 @@
 // What the image and the charts share.
 
-export const INK = { text: "#e2e9f0", dim: "#93a1b1", grid: "#222c38", caution: "#ffc53d", fault: "#ff7b7b" };
+export const INK = { text: "#e2e9f0", dim: "#93a1b1", grid: "#222c38", accent: "#5fd4ff", caution: "#ffc53d", fault: "#ff7b7b" };
 export const FONT = "11px ui-monospace, Consolas, 'DejaVu Sans Mono', monospace";
 // Green, amber and red are kept for the gate and for states.
 const COLOURS = ["#5fd4ff", "#ff9de6", "#f4f1d0", "#a9a4ff", "#6ff0dc", "#ffb98a"];
@@ -27,6 +27,16 @@ export function line(pen, points, colour, width = 1, dash = []) {
   pen.setLineDash(dash);
   pen.stroke();
   pen.setLineDash([]);
+}
+
+export const circle = ([x, y], radius) =>
+  Array.from({ length: 49 }, (_, n) => [x + radius * Math.cos((n * Math.PI) / 24), y + radius * Math.sin((n * Math.PI) / 24)]);
+
+/** Four ticks that point at a place, between two distances from it. */
+export function ticks(pen, [x, y], near, far, colour) {
+  for (const [dx, dy] of [[1, 0], [-1, 0], [0, 1], [0, -1]]) {
+    line(pen, [[x + dx * near, y + dy * near], [x + dx * far, y + dy * far]], colour, 1.5);
+  }
 }
 
 /** Text with a dark rim, which stays legible on speckle. */

@@ -2,7 +2,9 @@
 
 import { INK, begin, colourOf, pointOf, runsOf, trackedIn } from "./canvas.js";
 import { byId, make, setText } from "./dom.js";
+import { heldRange, noteScale } from "./dragging.js";
 import { plot, timeScale } from "./plot.js";
+import { draftLimits } from "./window.js";
 import { axisNames, bound, signed } from "./words.js";
 
 const DASHES = [[], [6, 3], [2, 2], [8, 3, 2, 3]];
@@ -19,9 +21,11 @@ export function drawCharts(view) {
   drawHealth(view);
 }
 
-function drawMotion({ scene, samples, axes, isCurrent }) {
+function drawMotion({ scene, samples, axes, isCurrent, canEdit }) {
   const charts = byId("axes");
   if (charts.children.length !== axes) charts.replaceChildren(...Array.from({ length: axes }, newChart));
+  const canDrag = canEdit && scene.has_reference;
+  charts.classList.toggle("editable", canDrag);
   const note = scene.has_reference
     ? `Target with its 95% bound, in ${scene.in_room ? "room (IEC 61217)" : "image"} axes`
     : "No reference: each landmark about its own mean";
@@ -35,7 +39,9 @@ function drawMotion({ scene, samples, axes, isCurrent }) {
       : perLandmark(scene, (name) =>
           centred(runsOf(scene, samples, (sample) => trackedIn(sample, name)?.position_mm[axis])),
         ).map((each) => ({ ...each, name: "" }));
-    plot(chart.lastChild, scene, series, { least: [-2, 2], limits, hasTimes: axis === axes - 1 });
+    const options = { least: [-2, 2], limits, hasTimes: axis === axes - 1, range: heldRange(axis) };
+    const scale = plot(chart.lastChild, scene, series, { ...options, drafts: canDrag ? draftLimits(axis) : [] });
+    noteScale(axis, canDrag ? scale : null);
 
     const now = isCurrent && valueOn(scene.target, axis);
     const isOutside = Boolean(now) && (now[0] - now[1] < (limits[0] ?? -Infinity) || now[0] + now[1] > (limits[1] ?? Infinity));

@@ -18,10 +18,20 @@ export function setTextOrHide(element, text) {
   element.hidden = !text;
 }
 
+/** What was typed into `input` cannot be used. */
+export class FieldError extends RangeError {
+  constructor(input, problem) {
+    super(problem);
+    this.input = input;
+  }
+}
+
+export const isTyping = ({ target }) => target.matches("input:not([type=range])");
+
 /** Return a typed number, or null for an empty field. A typing slip is never taken as empty. */
 export function readNumber(input) {
   const text = input.value.trim().replace("−", "-").replace(",", ".");
   if (!text) return null;
   if (/^[+-]?(\d+\.?\d*|\.\d+)$/.test(text) && Number.isFinite(Number(text))) return Number(text);
-  throw new RangeError(`“${input.value}” is not a number`);
+  throw new FieldError(input, `“${input.value}” is not a number`);
 }

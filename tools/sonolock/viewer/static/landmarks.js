@@ -1,48 +1,63 @@
 // The table of landmarks, and placing, re-seeding and removing them.
 
 import { colourOf } from "./canvas.js";
-import { byId, make, setText } from "./dom.js";
+import { byId, make, setText, setTextOrHide } from "./dom.js";
 import { send } from "./link.js";
-import { onPress } from "./stage.js";
+import { ringAt } from "./marks.js";
+import { accept } from "./suggestions.js";
+import { pickAt } from "./target.js";
+import { setUpViewport } from "./viewport.js";
 import { STATES, WARNINGS, bound } from "./words.js";
 
 const rows = new Map();
 let selected = null; // the landmark that the next click re-seeds
-let isEditable = false;
+let shown = null; // the view on the screen, which is the one that a press means
+let tallest = { key: "", px: 0 };
+let redraw;
 
 export const selection = () => selected;
 
-export function setUpLandmarks(redraw) {
-  const select = (name) => {
-    selected = name === selected ? null : name;
-    redraw();
-  };
-  onPress(async ({ point, hit }, { button, shiftKey }) => {
-    if (!isEditable || button === 1) return;
-    if (button === 2 || shiftKey) {
-      if (hit !== undefined) send({ do: "remove", name: hit });
-    } else if (selected !== null) {
-      const name = selected;
-      if ((await send({ do: "reseed", name, ...point })) && selected === name) select(null);
-    } else if (hit !== undefined) {
-      select(hit);
-    } else if (await send({ do: "place", name: byId("name").value, ...point })) {
-      byId("name").value = "";
-    }
-  });
+function select(name) {
+  selected = name === selected ? null : name;
+  redraw();
+}
+
+export function setUpLandmarks(onChange) {
+  redraw = onChange;
+  setUpViewport(redraw, clickFor);
   byId("rows").onclick = ({ target }) => {
     if (target.name === "reseed") select(target.value);
     if (target.name === "remove") send({ do: "remove", name: target.value });
+    if (target.name === "seek") send({ do: "seek", index: Number(target.value) });
   };
   addEventListener("keydown", ({ key }) => key === "Escape" && select(null));
 }
 
-export function drawLandmarks({ scene, marks, isCurrent, canEdit }) {
-  isEditable = canEdit && !scene.isVolume;
-  if (!isEditable || !scene.names.includes(selected)) selected = null;
-  byId("stage").classList.toggle("editable", isEditable);
-  byId("name").hidden = !isEditable;
-  setText(byId("hint"), hintOf(scene));
+/** Decide what a press means while its picture is still on the screen. */
+function clickFor({ port, place }, { button, shiftKey }) {
+  const { picture, marks, canEdit, scene } = shown;
+  const [x_px, y_px] = port.toPixel(place);
+  if (!canEdit || button === 1) return null;
+  if (scene.isVolume) {
+    const { axes, cut_px } = port.plane;
+    return () => pickAt(picture.number, [0, 1, 2].map((axis) => [x_px, y_px][axes.indexOf(axis)] ?? cut_px));
+  }
+  const [point, name] = [{ picture: picture.number, x_px, y_px }, selected];
+  const hit = ringAt(port, place, marks, (mark) => mark.position_px);
+  const suggestion = ringAt(port, place, picture.suggested, (one) => one.point_px);
+  if (button === 2 || shiftKey) return hit && (() => send({ do: "remove", name: hit.name }));
+  if (name !== null) return async () => (await send({ do: "reseed", name, ...point })) && selected === name && select(null);
+  if (hit) return () => select(hit.name);
+  if (suggestion && !byId("name").value) return () => accept(picture.number, [suggestion]);
+  return async () => (await send({ do: "place", name: byId("name").value, ...point })) && (byId("name").value = "");
+}
+
+export function drawLandmarks(view) {
+  const { scene, marks, isCurrent, canEdit } = (shown = view);
+  if (!canEdit || !scene.names.includes(selected)) selected = null;
+  byId("stage").classList.toggle("editable", canEdit);
+  byId("name").hidden = !canEdit || scene.isVolume;
+  setText(byId("hint"), hintOf(view));
   byId("hint").classList.toggle("caution", selected !== null);
   for (const [name, row] of rows) {
     if (!scene.names.includes(name)) rows.delete(name) && row.remove();
@@ -50,18 +65,27 @@ export function drawLandmarks({ scene, marks, isCurrent, canEdit }) {
   for (const name of scene.names) {
     if (!rows.has(name)) rows.set(name, byId("rows").appendChild(newRow(name)));
     const mark = isCurrent ? marks.find((mark) => mark.name === name) : { state: "old" };
-    fill(rows.get(name), scene, name, mark ?? { state: "absent" });
+    fill(rows.get(name), view, name, mark ?? { state: "absent" });
   }
+  keepHeight(byId("landmarks").querySelector("table"), `${innerWidth} ${scene.names.length}`);
 }
 
-function hintOf(scene) {
+/** The table grows to show every warning. If it also shrank, the image would pump as they came and went. */
+function keepHeight(table, key) {
+  if (key !== tallest.key) table.style.minHeight = "";
+  tallest = { key, px: table.offsetHeight };
+  table.style.minHeight = `${tallest.px}px`;
+}
+
+function hintOf({ scene, canEdit, ball }) {
   if (selected !== null) return `Click where “${selected}” should be. Esc cancels.`;
   if (scene.mode === "recording") return "As the server reported them then";
-  if (scene.isVolume) return "The slices go through the target's centre";
   if (scene.armed) return "Locked while armed";
-  if (!isEditable) return "";
+  if (!canEdit) return "";
+  if (ball) return "Click in each slice until the circle is on the target";
+  if (scene.isVolume) return scene.names.length ? "The slices follow the target. Click to pick another." : "Click the target's centre in any slice";
   if (!scene.names.length) return "Click a vessel in the image to track it";
-  return "Click to add. Click a ring to re-seed it, or right-click to remove it.";
+  return "Click to add. Click a ring to re-seed it.";
 }
 
 function newRow(name) {
@@ -71,27 +95,38 @@ function newRow(name) {
     "tr",
     {},
     make("td", { title: name }, make("span", { className: "swatch" }), make("bdi", {}, name)),
-    ...["state", "number", "number", "number", "quality"].map((className) => cell(className)),
-    cell("", button("reseed", "Re-seed"), button("remove", "Remove")),
+    ...["state", "number position", "number bound", "number apce", "placed"].map((className) => cell(className)),
+    cell("actions", button("reseed", "Re-seed"), button("remove", "Remove")),
+    cell("warnings"),
   );
 }
 
-function fill(row, scene, name, mark) {
-  const [title, state, position, error, apce, quality, actions] = row.children;
+function fill(row, { scene, canEdit }, name, mark) {
+  const [title, state, position, error, apce, placed, actions, warnings] = row.children;
   const report = Object.hasOwn(scene.reports, name) ? scene.reports[name] : null;
   const codes = new Set([...(mark.warnings ?? []), ...(report?.warnings ?? [])]);
-  const warnings = [...codes].map((code) => `⚠ ${WARNINGS[code] ?? code}`);
   row.dataset.state = mark.state;
   title.firstChild.style.color = colourOf(scene, name);
   setText(state, STATES[mark.state]);
-  setText(position, mark.position_mm?.map((mm) => mm.toFixed(1).padStart(6)).join(" ") ?? "—");
+  setText(position, mark.position_mm?.map((mm) => mm.toFixed(1).padStart(5)).join(" ") ?? "—");
   setText(error, mark.bound_mm ? bound(mark.bound_mm) : "—");
   setText(apce, mark.apce?.toFixed(0) ?? "—");
-  setText(quality, [report?.quality.toFixed(2), ...warnings].filter(Boolean).join(" ") || "—");
-  quality.classList.toggle("caution", warnings.length > 0);
+  fillPlaced(placed, report, scene.placed.filter((one) => one.name === name), scene.playback?.index);
+  setTextOrHide(warnings, [...codes].map((code) => `⚠ ${WARNINGS[code] ?? code}`).join("  "));
   for (const button of actions.children) {
-    button.disabled = !isEditable;
-    button.hidden = scene.isVolume || scene.mode === "recording";
+    button.disabled = !canEdit;
+    button.hidden = scene.mode === "recording" || (scene.isVolume && button.name === "reseed");
   }
   actions.firstChild.ariaPressed = name === selected;
+}
+
+/** In a file, show the click that the frame on the screen follows from, as `sonolock track` would take it. */
+function fillPlaced(cell, report, clicks, index) {
+  const click = clicks.findLast((one) => one.index <= index) ?? clicks[0];
+  const quality = report ? `quality ${report.quality.toFixed(2)}` : "";
+  const where = click ? `${click.point_px.join(",")} in frame ${click.index}` : "";
+  const among = clicks.length > 1 ? ` (seed ${clicks.indexOf(click) + 1} of ${clicks.length})` : "";
+  if (cell.textContent === quality + where + among) return;
+  const link = click ? [make("button", { name: "seek", value: click.index, title: "Go to that frame" }, where)] : [];
+  cell.replaceChildren(quality, ...link, among);
 }

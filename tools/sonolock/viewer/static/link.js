@@ -1,7 +1,9 @@
 // The connection to `sonolock view`.
 
-import { byId, setText } from "./dom.js";
+import { FieldError, byId } from "./dom.js";
+import { clearRefusal, showRefusal } from "./refusal.js";
 
+export const PAGE = crypto.randomUUID(); // by which this page knows its own edits
 const RETRY_MS = 1000;
 const NEWLINE = 10;
 
@@ -21,13 +23,11 @@ export function follow(onScene, onClose) {
   socket.binaryType = "arraybuffer";
   socket.onopen = ask;
   socket.onmessage = ({ data }) => {
-    const bytes = new Uint8Array(data);
-    const end = bytes.indexOf(NEWLINE);
-    const scene = JSON.parse(new TextDecoder().decode(bytes.subarray(0, end)));
+    const [scene, jpegs] = parseMessage(data);
     scene.madeAt = askedAt + scene.waited_s * 1000;
     askedAt = null;
     ask();
-    onScene(scene, bytes.subarray(end + 1));
+    onScene(scene, jpegs);
   };
   socket.onclose = () => {
     document.removeEventListener("visibilitychange", ask);
@@ -38,17 +38,37 @@ export function follow(onScene, onClose) {
 
 /** Send a command, or the one that a function reads from a form. Return whether it was done. */
 export async function send(command) {
-  let refusal;
-  try {
-    const body = JSON.stringify(typeof command === "function" ? command() : command);
-    const response = await fetch("commands", { method: "POST", body });
-    refusal = response.ok ? (await response.json()).refusal : await response.text();
-  } catch (error) {
-    refusal = error instanceof RangeError ? error.message : "the viewer did not answer";
-  }
-  setText(byId("refusal").firstChild, refusal ? `Not done: ${refusal}` : "");
-  byId("refusal").hidden = !refusal;
-  return !refusal;
+  const body = () => JSON.stringify({ ...(typeof command === "function" ? command() : command), page: PAGE });
+  return Boolean(await post("commands", body));
 }
 
-byId("refusal").lastChild.addEventListener("click", () => (byId("refusal").hidden = true));
+/** Return the answer to a request, or show why it was refused and return null. */
+export async function post(path, makeBody = () => null) {
+  try {
+    const response = await answerOf(fetch(path, { method: "POST", body: makeBody() }));
+    clearRefusal();
+    return response;
+  } catch (error) {
+    showRefusal(error);
+    return null;
+  }
+}
+
+/** Ask what a command would lead to, without giving it. A refusal is thrown. */
+export const preview = (path, draft) => answerOf(fetch(`${path}?${new URLSearchParams({ draft: JSON.stringify(draft) })}`));
+
+async function answerOf(request) {
+  const response = await request;
+  if (!response.ok) throw new RangeError(await response.text());
+  const isJson = response.headers.get("Content-Type").startsWith("application/json");
+  const { refusal, field } = isJson ? await response.clone().json() : {};
+  if (refusal) throw new FieldError(field ? byId(field) : null, refusal);
+  return response;
+}
+
+/** Split a message into its line of JSON and the JPEG data after it. */
+export function parseMessage(data) {
+  const bytes = new Uint8Array(data);
+  const end = bytes.indexOf(NEWLINE);
+  return [JSON.parse(new TextDecoder().decode(bytes.subarray(0, end))), bytes.subarray(end + 1)];
+}

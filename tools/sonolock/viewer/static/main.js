@@ -4,10 +4,17 @@ import { isFresh, showBanner } from "./banner.js";
 import { drawCharts } from "./charts.js";
 import { byId, setTextOrHide } from "./dom.js";
 import { setUpFocus } from "./focus.js";
-import { drawGate, setUpGate } from "./gate.js";
+import { drawGuidanceWords } from "./guidance.js";
 import { drawLandmarks, selection, setUpLandmarks } from "./landmarks.js";
 import { follow } from "./link.js";
+import { reviewRefusal, setUpRefusal } from "./refusal.js";
+import { drawScale, setUpScale } from "./scale.js";
+import { drawSessions, setUpSessions } from "./sessions.js";
+import { drawSteps, setUpSteps } from "./setup.js";
 import { decodePicture, drawStage } from "./stage.js";
+import { layoutImage } from "./suggestions.js";
+import { heldPicture, pickedBall } from "./target.js";
+import { drawTransfers, setUpTransfers } from "./transfers.js";
 import { drawTransport, setUpTransport } from "./transport.js";
 import { MODES } from "./words.js";
 
@@ -22,6 +29,7 @@ let isDrawing = false;
 let isDue = false;
 
 function take(next, jpegs) {
+  next.isVolume = next.picture === undefined ? Boolean(scene?.isVolume) : next.picture?.planes.length === 3;
   [scene, isOpen] = [next, true];
   showBanner(scene, redraw);
   samples = [...(scene.cut ? [] : samples), ...scene.samples]
@@ -60,15 +68,16 @@ async function redraw() {
 }
 
 function draw(drawn) {
-  const isVolume = picture?.planes.length === 3;
+  const shown = heldPicture() ?? picture;
   const hasFeed = isOpen && isFresh(scene);
   const isKnown = hasFeed && !drawn.reasons.some((code) => ["disconnected", "shutdown"].includes(code));
   const view = {
-    scene: { ...drawn, isVolume },
-    picture,
+    scene: drawn,
+    picture: shown,
+    ball: pickedBall(),
     samples: samples.filter((sample) => sample.time_s <= drawn.time_s),
-    marks: picture?.marks.filter((mark) => drawn.names.includes(mark.name)) ?? [],
-    axes: drawn.in_room || isVolume ? 3 : picture ? 2 : (drawn.window?.low_mm.length ?? 2),
+    marks: shown?.marks.filter((mark) => drawn.names.includes(mark.name)) ?? [],
+    axes: drawn.in_room || drawn.isVolume ? 3 : picture ? 2 : (drawn.window?.low_mm.length ?? 2),
     isCurrent: hasFeed && drawn.current,
     isKnown,
     canEdit: isKnown && drawn.mode !== "recording" && !drawn.armed,
@@ -76,24 +85,33 @@ function draw(drawn) {
   document.body.classList.toggle("old", !view.isCurrent);
   setTextOrHide(byId("stamp"), stampOf(view));
   setTextOrHide(byId("notice"), drawn.notice);
-  setTextOrHide(byId("from-plan"), view.isCurrent ? drawn.from_plan.join("\n") : "");
+  drawGuidanceWords(view);
+  drawSessions(view);
+  drawTransfers(view);
+  drawScale(view);
   drawTransport(view);
   drawLandmarks(view);
-  drawGate(view);
-  drawStage({ ...view, selected: selection() });
+  drawSteps(view);
+  reviewRefusal(view);
+  drawStage({ ...view, selected: selection(), layout: layoutImage() });
   drawCharts(view);
 }
 
 /** The image carries its own mark, for whoever sees it without the banner. */
-function stampOf({ scene, isCurrent }) {
+function stampOf({ scene, isCurrent, ball }) {
   if (!picture) return "NO IMAGE YET";
+  if (ball) return "HELD FOR PICKING";
   const origin = scene.mode === "live" ? "" : MODES[scene.mode].toUpperCase();
   return [origin, isCurrent ? "" : "OLD IMAGE"].filter(Boolean).join(" · ");
 }
 
 setUpFocus();
+setUpRefusal();
 setUpLandmarks(redraw);
-setUpGate(redraw);
+setUpSteps(redraw);
+setUpSessions(redraw);
+setUpTransfers(redraw);
+setUpScale(redraw);
 setUpTransport();
 addEventListener("resize", redraw);
 // A hidden tab must not come back showing what it showed last.

@@ -10,13 +10,14 @@ export const timeScale = (scene, width) => (time_s) =>
 
 /**
  * Draw series of {runs, colour, dash, name}. A run's points are [time, value], or with a bound,
- * [time, [value, bound]]. Whatever lies beyond `limits` is hatched.
+ * [time, [value, bound]]. Whatever lies beyond `limits` is hatched, and `drafts` are limits with
+ * grips, which may not be in force yet. Return the vertical scale, which `range` can hold still.
  */
-export function plot(canvas, scene, series, { least, limits = [], hasTimes = false }) {
+export function plot(canvas, scene, series, { least, limits = [], drafts = [], range, hasTimes = false }) {
   const [pen, width, height] = begin(canvas);
   const [top, bottom, right] = [7, height - (hasTimes ? 18 : 7), width - RIGHT_PX];
-  if (bottom - top < 10) return;
-  const [low, high, step] = rangeOf(series, least, limits, (bottom - top) / 20);
+  if (bottom - top < 10) return null;
+  const [low, high, step] = range ?? rangeOf(series, least, [...limits, ...drafts], (bottom - top) / 20);
   const toX = timeScale(scene, width);
   const toY = (value) => bottom - ((value - low) / (high - low)) * (bottom - top);
 
@@ -50,6 +51,15 @@ export function plot(canvas, scene, series, { least, limits = [], hasTimes = fal
     }
   }
   drawLegend(pen, series.filter(({ name }) => name), bottom - 8, right);
+  drafts.forEach((draft, side) => {
+    if (draft !== null) drawGrip(pen, Math.round(toY(draft)) + 0.5, right, draft !== limits[side]);
+  });
+  return { range: [low, high, step], toY, toValue: (y) => low + ((bottom - y) / (bottom - top)) * (high - low) };
+}
+
+function drawGrip(pen, y, right, isNew) {
+  if (isNew) line(pen, [[LEFT_PX, y], [right, y]], INK.accent, 1.5, [6, 4]);
+  line(pen, [[LEFT_PX + 10, y], [LEFT_PX + 38, y]], isNew ? INK.accent : INK.caution, 7);
 }
 
 const widened = (value, sign) => (Array.isArray(value) ? value[0] + sign * value[1] : value);

@@ -1,6 +1,7 @@
 // The product's codes in the words of its users.
 
 export const REASONS = {
+  no_landmarks: "Nothing is tracked yet",
   offline: "Not a live session",
   disarmed: "Disarmed",
   no_reference: "No reference",

@@ -1,0 +1,14 @@
+"""Errors in the words of the page's user, who has neither a command line nor a gRPC manual."""
+
+from sonolock.viewer.commands import FieldError
+from sonolock.wire.errors import UnavailableError
+
+
+def plain(error: Exception) -> str:
+    if isinstance(error, UnavailableError):
+        return "the server does not answer"
+    return str(error)
+
+
+def describe_refusal(error: Exception) -> dict[str, str]:
+    return {"refusal": plain(error), "field": error.field if isinstance(error, FieldError) else ""}
