@@ -21,7 +21,7 @@ _LEAST_STEP_MM = 0.5  # a smaller step of the breath teaches nothing about mobil
 _LEARNED_MM = 12.0  # of steps, after which the still sites can be told from the rest
 _MEMORY_MM = 60.0  # of steps, over which mobility is averaged
 _RECENT_S = 1.0
-_LEAST_WALL_SITES = 4
+_LEAST_WALL_SITES = 10  # a real wall has over twenty, and clutter in a dark picture gives a few
 
 
 class Place(NamedTuple):
