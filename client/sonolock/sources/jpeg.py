@@ -26,13 +26,14 @@ def decode_baseline(frame: bytes, label: str) -> tuple[Samples, str]:
         is_named_rgb, is_jfif = bytes(names) == b"RGB", "jfif" in image.info
         if "adobe_transform" in image.info or (is_named_rgb and not is_jfif):
             return np.asarray(image), "RGB"  # libjpeg reads these marks, and converts by them
+        is_subsampled = any(len(set(factors)) > 1 for factors in sampling)  # only chroma ever is
+        is_rgb = bytes(names).upper() == b"RGB"
+        if not is_rgb and (is_jfif or label != "RGB" or is_subsampled):
+            image.draft("L", image.size)  # the luma alone is decoded in half the time
+            return np.asarray(image), "MONOCHROME2"
         image.draft("YCbCr", image.size)  # which leaves the components as they are stored
         samples = np.asarray(image)
-    if bytes(names).upper() == b"RGB":
-        return samples, "RGB"
-    is_subsampled = any(len(set(factors)) > 1 for factors in sampling)  # only chroma ever is
-    is_ybr = is_jfif or label != "RGB" or is_subsampled or _is_greyer_as_ybr(samples)
-    return samples, "YBR_FULL" if is_ybr else "RGB"
+    return samples, "YBR_FULL" if not is_rgb and _is_greyer_as_ybr(samples) else "RGB"
 
 
 def _is_greyer_as_ybr(samples: Samples) -> bool:

@@ -20,6 +20,7 @@ from sonolock.local import Session, suggest
 from sonolock.local.files import checked, settings_for
 from sonolock.offline.table import Sink, writing_table
 from sonolock.sources import Source, open_source
+from sonolock.sources.ahead import read_ahead
 
 if TYPE_CHECKING:
     from sonolock.client import Session as RemoteSession
@@ -141,9 +142,8 @@ def command(
         states: dict[str, Counter[State]] = {}
         latest: dict[bool, PlanComparison] = {}  # by whether it is at the same phase
         total = source.info.frames - start
-        for number, frame in enumerate(
-            with_progress(chain([first], frames), "Tracking", total), start
-        ):
+        frames = stack.enter_context(read_ahead(chain([first], frames)))
+        for number, frame in enumerate(with_progress(frames, "Tracking", total), start):
             result = session.track(frame, with_mask=bool(target and (masks_out or video)))
             checked(result, frame, is_restored=bool(plan))
             for name, seen in result.landmarks.items():

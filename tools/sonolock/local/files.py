@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,7 @@ from sonolock.core.observation import Suggestion
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import SessionSettings
 from sonolock.local.session import Session, suggest_among
-from sonolock.local.table import Row, columns, rows
+from sonolock.local.table import Table, columns
 
 if TYPE_CHECKING:
     from sonolock.landmark.engine import Engine
@@ -50,29 +51,28 @@ def track(
     if bool(landmarks_px) == (library is not None):
         raise InvalidInputError("give either landmarks for 2D frames or a library for volumes")
     points_px = dict(landmarks_px or {})
-    if isinstance(frames, str | PathLike):
-        from sonolock.sources import open_source
+    with ExitStack() as stack:
+        if isinstance(frames, str | PathLike):
+            from sonolock.sources import open_source
+            from sonolock.sources.ahead import read_ahead
 
-        source = open_source(
-            frames, spacing_mm, fps, list(points_px.values()), bool(fps and points_px)
-        )
-        stream, fps = source.frames(start), source.info.fps
-    else:
-        fps = DEFAULT_FPS if fps is None else fps
-        stream = _frames_of(np.asarray(frames), spacing_mm, fps, start, 2 if points_px else 3)
-    table: list[Row] = []
-    with Session(settings=_settings(fps, horizon_s), engine=engine) as session:
+            source = open_source(
+                frames, spacing_mm, fps, list(points_px.values()), bool(fps and points_px)
+            )
+            stream, fps = stack.enter_context(read_ahead(source.frames(start))), source.info.fps
+        else:
+            fps = DEFAULT_FPS if fps is None else fps
+            stream = _frames_of(np.asarray(frames), spacing_mm, fps, start, 2 if points_px else 3)
+        session = stack.enter_context(Session(settings=_settings(fps, horizon_s), engine=engine))
         for number, frame in enumerate(stream, start):
             if number == start:
-                header = columns(frame.geometry.ndim, bool(horizon_s))
+                table = Table(columns(frame.geometry.ndim, bool(horizon_s)))
                 if library is None:
                     session.init_landmarks(frame, points_px)
                 else:
                     session.init_target(library)
-            table += rows(number, frame, session.track(frame), len(header))
-    return {
-        name: _array(cells) for name, cells in zip(header, zip(*table, strict=True), strict=True)
-    }
+            table.add(number, frame, session.track(frame))
+    return table.arrays()
 
 
 def suggest(
@@ -154,7 +154,3 @@ def _frames_of(
         spacing_mm = tuple(np.repeat(spacing_mm, ndim).tolist())
     spacing = as_spacing(spacing_mm)
     return (as_frame(array[number], spacing, number / fps) for number in range(start, len(array)))
-
-
-def _array(cells: Iterable[object]) -> NDArray[Any]:
-    return np.array([math.nan if cell is None else cell for cell in cells])
