@@ -7,7 +7,7 @@ import pytest
 from scipy.signal import find_peaks
 
 from sonolock.analysis.batch import examine_all
-from sonolock.analysis.findings import examine
+from sonolock.analysis.examining import examine
 from sonolock.analysis.inputs import find_inputs
 from sonolock.analysis.scans import ScanOptions
 from sonolock.phantom.liver import Phantom, PhantomSettings

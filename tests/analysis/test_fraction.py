@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sonolock.analysis.findings import examine
+from sonolock.analysis.examining import examine
 from sonolock.analysis.inputs import find_inputs
 from sonolock.analysis.report import write_report
 from sonolock.analysis.scans import ScanOptions

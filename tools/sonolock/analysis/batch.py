@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-from sonolock.analysis.findings import Findings, examine
+from sonolock.analysis.findings import Findings
 from sonolock.analysis.inputs import Input
 from sonolock.analysis.scans import Progress, ScanOptions
 
@@ -37,7 +37,8 @@ def examine_all(
     The standard pools give up every job when one process dies, as it may in a decoder or for want
     of memory. Here that costs only the input that it was working on.
     """
-    waiting = list(reversed(inputs))
+    # The largest go first, so that no process is left with a long one when the others have ended.
+    waiting = sorted(inputs[::-1], key=lambda one: _size_bytes(one.path))
     busy: dict[Connection, tuple[_Worker, Input]] = {}
     shares: dict[Input, float] = {}
     found: dict[Input, Findings] = {}
@@ -63,9 +64,18 @@ def examine_all(
                     idle += [worker] * (not worker.pipe.closed)
             progress(sum(shares.values()))
     finally:
-        for worker in (*idle, *(worker for worker, _ in busy.values())):
+        for worker in (workers := [*idle, *(worker for worker, _ in busy.values())]):
+            worker.pipe.close()  # so that all end at once
+        for worker in workers:
             worker.stop()
     return [found[one] for one in inputs]
+
+
+def _size_bytes(path: Path) -> int:
+    try:
+        return sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+    except OSError:  # its analysis will say why
+        return 0
 
 
 class _Worker:
@@ -87,6 +97,8 @@ class _Worker:
 
 def _work(pipe: Connection, options: ScanOptions, out: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
+    from sonolock.analysis.examining import examine  # a second, which the parent is spared
+
     told = 0.0
 
     def progress(share: float) -> None:

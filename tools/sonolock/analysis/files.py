@@ -40,6 +40,11 @@ def write_rows(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
             write(row)
 
 
+def number_text(value: Cell, digits: int = 1) -> str:
+    is_known = isinstance(value, int | float) and math.isfinite(value)
+    return f"{value:z.{digits}f}" if is_known else "\N{EN DASH}"
+
+
 def _text(cell: Cell) -> str:
     if isinstance(cell, float):
         return f"{cell:z.3f}" if math.isfinite(cell) else ""

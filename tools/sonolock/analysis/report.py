@@ -1,7 +1,6 @@
 """The summary of all inputs, as a table and as a page that needs no other file."""
 
 import base64
-import math
 from collections.abc import Sequence
 from datetime import datetime
 from importlib.metadata import version
@@ -11,7 +10,7 @@ import jinja2
 
 from sonolock.analysis import breath_holds
 from sonolock.analysis.figures import draw_cohort, draw_course
-from sonolock.analysis.files import Cell, Row, axes, write_rows
+from sonolock.analysis.files import Row, axes, number_text, write_rows
 from sonolock.analysis.findings import FIGURE, Findings, folder_of
 from sonolock.analysis.inputs import DETAILS, PAGE, SUMMARY, InputKind
 from sonolock.core.files import replacing
@@ -62,11 +61,6 @@ def write_report(findings: Sequence[Findings], out: Path) -> None:
     )
     with replacing(out / PAGE) as scratch:
         page.dump(str(scratch), "utf-8", "replace")
-
-
-def number_text(value: Cell, digits: int = 1) -> str:
-    is_known = isinstance(value, int | float) and math.isfinite(value)
-    return f"{value:z.{digits}f}" if is_known else "\N{EN DASH}"
 
 
 def _row(one: Findings) -> Row:

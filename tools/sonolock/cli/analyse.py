@@ -1,6 +1,8 @@
 """`sonolock analyse`: study the motion in scans, and report recorded fractions."""
 
+import importlib
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -9,9 +11,9 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from sonolock.analysis.batch import count_cores, examine_all
+from sonolock.analysis.files import number_text
 from sonolock.analysis.findings import Findings
 from sonolock.analysis.inputs import PAGE, SUMMARY, InputKind, check_apart, find_inputs
-from sonolock.analysis.report import number_text, write_report
 from sonolock.analysis.scans import ScanOptions, open_engine
 from sonolock.cli import tracking_options as options
 from sonolock.core.errors import InvalidInputError
@@ -86,9 +88,10 @@ def command(
 
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    with bar, ThreadPoolExecutor(1) as loader:
+        # Its libraries take a second to load, for which the other cores should not wait.
+        report = loader.submit(importlib.import_module, "sonolock.analysis.report")
         task = bar.add_task("Analysing", total=len(inputs))
         findings = examine_all(
             inputs,
@@ -98,7 +101,7 @@ def command(
             lambda done: bar.update(task, completed=done),
             _tell,
         )
-    write_report(findings, out)
+    report.result().write_report(findings, out)
     failed = sum(bool(one.error) for one in findings)
     print(f"{len(inputs) - failed} of {len(inputs)} analysed: see {out / PAGE} and {out / SUMMARY}")
     if failed:
