@@ -38,7 +38,7 @@ def examine_all(
     of memory. Here that costs only the input that it was working on.
     """
     # The largest go first, so that no process is left with a long one when the others have ended.
-    waiting = sorted(inputs[::-1], key=lambda one: _size_bytes(one.path))
+    waiting = sorted(inputs, key=lambda one: -_size_bytes(one.path))[::-1]
     busy: dict[Connection, tuple[_Worker, Input]] = {}
     shares: dict[Input, float] = {}
     found: dict[Input, Findings] = {}
