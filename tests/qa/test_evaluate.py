@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from sonolock.core.errors import InvalidInputError
+from sonolock.core.frame import Geometry
 from sonolock.core.observation import Mask
 from sonolock.qa.following import Track, dice
 from sonolock.qa.scores import score
@@ -189,3 +190,15 @@ def test_an_empty_mask_is_refused(sequence_3d):
     write_mask(folder / "Masks" / "00002.mha", np.zeros(geometry.shape, bool), geometry)
     with pytest.raises(InvalidInputError, match=r"00002\.mha is empty"):
         sonolock("evaluate", folder, "--library", library)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("00001.mha", "another grid"), ("first.mha", "name of no volume")]
+)
+def test_an_error_names_no_option_that_evaluate_lacks(sequence_3d, name, cause):
+    folder, library = sequence_3d
+    elsewhere = Geometry((8, 8, 8), (1, 1, 1), (900, 0, 0))
+    write_mask(folder / "Masks" / name, np.ones(elsewhere.shape, bool), elsewhere)
+    with pytest.raises(InvalidInputError, match=cause) as refusal:
+        sonolock("evaluate", folder, "--library", library)
+    assert " --" not in str(refusal.value).replace("--spacing", "")

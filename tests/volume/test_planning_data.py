@@ -16,10 +16,11 @@ from sonolock.cli.main import build_app
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Geometry
 from sonolock.igtl.calibration import px_to_mm
-from sonolock.offline.contours import find_masks, read_on_grid
+from sonolock.offline.contours import DrawnOn, find_masks, read_on_grid
 from sonolock.offline.registration import Axes, Moving, Registration
 from sonolock.sources import open_source
 from sonolock.sources.volumes import write_mask, write_volume
+from tests.sources.makers import write_plus
 from tests.sources.planning import (
     CT_FRAME,
     US_FRAME,
@@ -353,3 +354,27 @@ def test_from_a_structure_set_to_a_track(tmp_path, training, treatment):
     rows = np.genfromtxt("a.csv", delimiter=",", names=True)
     found_mm = np.column_stack([rows[f"{axis}_mm"] for axis in "xyz"])
     assert np.abs(found_mm - treated_mm).max() < 0.5
+
+
+def test_a_mask_of_a_flipped_plus_volume_must_say_which_way_round_it_is(tmp_path):
+    pixels = np.full((2, 20, 24, 30), 90, np.uint8)
+    pixels[:, 3:7, 4:9, 5:11] = 200
+    stored = pixels[0] == 200
+    source = open_source(
+        write_plus(tmp_path / "a.igs.mha", pixels, None, (), "UNA", "0.7 0.7 0.7 1")
+    )
+    lesion = next(source.images()) == 200
+
+    def read(path, drawn_on=None):
+        mask = find_masks(path, source, 0, drawn_on=drawn_on)[0]
+        return read_on_grid(mask, source.geometry, False)
+
+    for drawn_on, voxels in ((DrawnOn.STORED, stored), (DrawnOn.FLIPPED, lesion)):
+        write_mask(path := tmp_path / "mask.nrrd", voxels, source.geometry)
+        assert np.array_equal(read(path, drawn_on), lesion)
+    with pytest.raises(InvalidInputError, match=r"flipped along x and y.*--drawn-on stored"):
+        read(path)
+    masks = (pixels == 200).astype(np.uint8)
+    path = write_plus(tmp_path / "masks.igs.mha", masks, None, (), "UNA", "0.7 0.7 0.7 1")
+    assert np.array_equal(read(path), lesion)
+    assert np.array_equal(read(path, DrawnOn.STORED), lesion)

@@ -23,7 +23,7 @@ class FolderReader(Reader):
         self._files, self._open_file = files, open_file
         self._first = self._open(files[0])
         self.size_px = self._first.size_px
-        self.pixel_aspect = self._first.pixel_aspect
+        self.pixel_aspect, self.flipped_axes = self._first.pixel_aspect, self._first.flipped_axes
         self.calibrated_regions_px = self._first.calibrated_regions_px
 
     def placement(self, landmarks_px: Sequence[Vector]) -> Placement:

@@ -33,6 +33,7 @@ class MaskFile:
             self._named = _segments(reader.header.fields if type(reader) is RasterReader else {})
         self._is_layered = any(segment.layer for segment in self._named)
         self.count = 1 if self._is_layered else reader.count
+        self.is_flipped = bool(reader.flipped_axes)  # a Plus sequence that states its orientation
 
     @cached_property
     def geometry(self) -> Geometry:

@@ -46,11 +46,10 @@ class RasterReader(Reader):
         self.size_px = tuple(sizes)
         check_size(path, self.count, sizes)
         header.payload.check_length(math.prod(header.sizes) * header.channels)
-        self._flipped_axes: tuple[int, ...] = ()
         if self._is_plus:
             plus = read_sequence(path, header.fields, self.count, len(sizes))
             self.times_s, self.invalid = plus.times_s, plus.invalid
-            self._flipped_axes = plus.flipped_axes
+            self.flipped_axes = plus.flipped_axes
         elif self.count > 1:
             self.times_s, self.period_s = header.times_s, header.period_s
 
@@ -73,7 +72,7 @@ class RasterReader(Reader):
                 samples = to_grey(samples) if header.channels > 1 else samples[..., 0]
                 if (header.slope, header.intercept) != (1, 0):
                     samples = samples * np.float32(header.slope) + np.float32(header.intercept)
-                yield np.flip(samples, self._flipped_axes)
+                yield np.flip(samples, self.flipped_axes)
 
     def _states_slice_spacing(self) -> bool:
         """A cine's third step is the placeholder 1 or a frame period, unlike its pixels' size."""

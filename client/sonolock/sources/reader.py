@@ -52,6 +52,9 @@ class Reader(ABC):
     invalid: frozenset[int] = frozenset()
     pixel_aspect: float = 1.0  # a pixel's width over its height, where the file states it
     calibrated_regions_px: tuple[Box, ...] = ()
+    flipped_axes: tuple[
+        int, ...
+    ] = ()  # array axes that are read in the reverse of their stored order
 
     @abstractmethod
     def read(self, start: int) -> Iterator[Samples]:

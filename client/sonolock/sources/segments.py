@@ -10,6 +10,14 @@ EVERY_SEGMENT = "all"
 _MOST_LISTED = 60
 
 
+class ContourError(InvalidInputError):
+    """A contour that cannot be used as it is, but can with an option of `library build`."""
+
+    def __init__(self, cause: str, options: str) -> None:
+        super().__init__(f"{cause}; {options}")
+        self.cause = cause  # for a command without those options
+
+
 @dataclass(frozen=True)
 class Segment:
     """One structure in a file."""

@@ -89,6 +89,11 @@ class Source:
         """A pixel's width over its height, which a file may state without any spacing."""
         return self._reader.pixel_aspect
 
+    @property
+    def flipped_axes(self) -> tuple[int, ...]:
+        """The array axes along which a Plus file was flipped to the standard orientation."""
+        return self._reader.flipped_axes
+
     @cached_property
     def geometry(self) -> Geometry:
         """The grid of every frame. Raises InvalidInputError if the spacing is unknown."""

@@ -15,7 +15,7 @@ from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Geometry
 from sonolock.sources.outlines import fill_outlines
 from sonolock.sources.reader import DamagedError, check_size, reading, silenced
-from sonolock.sources.segments import Segment, choose_segments
+from sonolock.sources.segments import ContourError, Segment, choose_segments
 from sonolock.sources.slices import of_frame, stack_frames
 
 _CLOSED, _CLOSED_XOR = "CLOSED_PLANAR", "CLOSEDPLANAR_XOR"
@@ -66,10 +66,15 @@ def _read_structure_set(path: Path, dataset: Dataset, names: Sequence[str]) -> S
             for contour in item.get("ContourSequence") or ()
             if contour.ContourGeometricType in (_CLOSED, _CLOSED_XOR)
         ]
+        refusal = f"cannot use {segment.name!r} in {path}"
+        if not outlines:
+            raise ContourError(
+                f"{refusal}: it has no closed outlines", "for a point, give --point and --radius"
+            )
         try:
             parts.append(_fill(outlines))
         except ValueError as error:
-            raise InvalidInputError(f"cannot use {segment.name!r} in {path}: {error}") from None
+            raise InvalidInputError(f"{refusal}: {error}") from None
         frames_of_reference.add(str(roi.get("ReferencedFrameOfReferenceUID") or ""))
     if len(frames_of_reference) > 1:
         raise InvalidInputError(f"the chosen structures of {path} are in different frames")
@@ -77,8 +82,6 @@ def _read_structure_set(path: Path, dataset: Dataset, names: Sequence[str]) -> S
 
 
 def _fill(outlines: list[Dataset]) -> tuple[NDArray[np.bool_], Geometry]:
-    if not outlines:
-        raise ValueError("it has no closed outlines; for a point, give --point and --radius")
     outlines_mm = [np.array(outline.ContourData, float).reshape(-1, 3) for outline in outlines]
     if not all(np.isfinite(outline).all() for outline in outlines_mm):
         raise ValueError("its outlines hold NaN or infinite values")

@@ -1,6 +1,8 @@
 """`sonolock evaluate`: score the tracker on annotated sequences."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +10,7 @@ from typing import Annotated
 import typer
 
 from sonolock.cli import tracking_options as options
+from sonolock.cli.mask_options import DrawnOnOption, SegmentOption
 from sonolock.cli.progress import with_progress
 from sonolock.core.errors import InvalidInputError
 from sonolock.qa.evaluation_files import write_error_plot, write_summary, write_tracks
@@ -15,6 +18,7 @@ from sonolock.qa.following import Track, follow_landmarks, follow_targets
 from sonolock.qa.scores import Score, score_all
 from sonolock.qa.sequences import find_sequences
 from sonolock.qa.spacing import Facts
+from sonolock.sources.segments import ContourError
 
 
 def command(
@@ -41,7 +45,8 @@ def command(
     radius: Annotated[
         float, typer.Option(metavar="MM", help="Volumes: the target round an annotated point.")
     ] = 8.0,
-    segment: options.SegmentOption = None,
+    segment: SegmentOption = None,
+    drawn_on: DrawnOnOption = None,
     preset: options.PresetOption = None,
     weights: options.WeightsOption = None,
     runtime: options.RuntimeOption = None,
@@ -49,7 +54,8 @@ def command(
 ) -> None:
     """Track each annotated landmark from its first label, and score it on the later ones."""
     flags = Facts(options.parse_spacing(spacing), fps)
-    sequences = find_sequences(folder, spacing_table, flags, tuple(segment or ()))
+    with _own_options_only():
+        sequences = find_sequences(folder, spacing_table, flags, tuple(segment or ()), drawn_on)
     ndim, *others = {len(sequence.source.info.size_px) for sequence in sequences}
     if others:
         raise InvalidInputError(
@@ -68,8 +74,9 @@ def command(
         from sonolock.volume.library import Library
 
         given = Library.load(library) if library else None
-        for sequence in sequences:
-            tracks += follow_targets(sequence, given, preset or "fast", radius, with_progress)
+        with _own_options_only():
+            for sequence in sequences:
+                tracks += follow_targets(sequence, given, preset or "fast", radius, with_progress)
     scores = score_all(tracks)
     print(json.dumps([asdict(score) for score in scores]) if as_json else _table(scores, ndim))
     if out:
@@ -77,6 +84,15 @@ def command(
         write_tracks(out / "tracks", with_progress(tracks, "Writing"), plots)
         if plots:
             write_error_plot(out / "errors.png", tracks)
+
+
+@contextmanager
+def _own_options_only() -> Iterator[None]:
+    """Leave out advice on options that only `library build` has."""
+    try:
+        yield
+    except ContourError as error:
+        raise InvalidInputError(error.cause) from None
 
 
 def _table(scores: list[Score], ndim: int) -> str:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import typer
 
+from sonolock.cli.mask_options import DrawnOnOption, SegmentOption
 from sonolock.cli.progress import with_progress
 from sonolock.cli.tracking_options import (
-    SegmentOption,
     SpacingOption,
     check_outputs,
     parse_numbers,
@@ -52,6 +52,7 @@ def build(
         ),
     ] = None,
     segment: SegmentOption = None,
+    drawn_on: DrawnOnOption = None,
     transform: Annotated[
         Path | None,
         typer.Option(
@@ -94,8 +95,10 @@ def build(
         raise InvalidInputError("give either --masks, or --point X,Y,Z with --radius MM")
     if segment and not masks:
         raise InvalidInputError("--segment chooses among the structures in --masks")
-    if (transform or same_frame) and not masks:
-        raise InvalidInputError("--transform and --same-frame place the contours in --masks")
+    if (transform or same_frame or drawn_on) and not masks:
+        raise InvalidInputError(
+            "--drawn-on, --transform and --same-frame place the contours in --masks"
+        )
     if transform and same_frame:
         raise InvalidInputError("give either --transform or --same-frame")
     if (moving or axes) and not transform:
@@ -108,7 +111,7 @@ def build(
     source = open_source(path, spacing_mm, fps)
     if len(source.info.size_px) != 3:
         raise InvalidInputError(f"{path} holds 2D images, and a library is built from volumes")
-    files = find_masks(masks, source, frame, segment or (), registration) if masks else {}
+    files = find_masks(masks, source, frame, segment or (), registration, drawn_on) if masks else {}
     numbers = list(files) or [frame or 0]
     outputs = [out, overlay] if overlay else [out]
     check_outputs(outputs, source, transform, *(mask.path for mask in files.values()))

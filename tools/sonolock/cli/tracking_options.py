@@ -34,12 +34,6 @@ SaveSnapshotOption = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="At the end, keep the set-up. It holds patient images."),
 ]
-SegmentOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="NAME", help="The target's name or label value in the masks, or all. Repeatable."
-    ),
-]
 PresetOption = Annotated[str | None, _tracker("fast|paper", "The settings; fast by default.")]
 WeightsOption = Annotated[Path | None, _tracker("FILE", "Weights from `sonolock train`.")]
 RuntimeOption = Annotated[str | None, _tracker("onnx|torch", "onnx by default.")]

@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,14 @@ from sonolock.offline.resampling import Voxels, resample
 from sonolock.sources import Source
 from sonolock.sources.formats import Kind, kind_of
 from sonolock.sources.masks import MaskFile
+from sonolock.sources.segments import ContourError
+
+
+class DrawnOn(StrEnum):
+    """How a scan that is flipped on reading lay when its masks were drawn."""
+
+    STORED = "stored"
+    FLIPPED = "flipped"
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +54,8 @@ class Contour:
     frame_of_reference: str = ""  # the DICOM UID of its coordinates
     shares_frame: bool = False  # whether the scan has that UID too
     from_scan_mm: Floats | None = None  # 4x4, if the user gave a registration
+    is_standard: bool = False  # whether its own file was flipped to the standard orientation
+    flipped_axes: tuple[int, ...] = ()  # of the scan, along which it must be flipped too
 
     def is_on(self, scan: Geometry, spacing_given: bool) -> bool:
         """Whether its voxels are the scan's own."""
@@ -66,15 +77,32 @@ def find_masks(
     frame: int | None,
     segments: Sequence[str] = (),
     registration: Registration | None = None,
+    drawn_on: DrawnOn | None = None,
 ) -> dict[int, Contour]:
     """Return each mask by the number of its volume.
 
     `path` is a folder of masks, one mask, or a 4D file with a mask for each volume.
     """
     return {
-        number: _related(mask, source.frame_of_reference(number), registration)
+        number: _oriented(
+            _related(mask, source.frame_of_reference(number), registration), source, drawn_on
+        )
         for number, mask in _read_masks(path, source, frame, segments).items()
     }
+
+
+def _oriented(mask: Contour, source: Source, drawn_on: DrawnOn | None) -> Contour:
+    """A mask fits its scan's grid either way round, so a wrong guess would mirror it unseen."""
+    if not source.flipped_axes or mask.is_standard or drawn_on is DrawnOn.FLIPPED:
+        return mask
+    if drawn_on is None:
+        axes = " and ".join("xyz"[-1 - axis] for axis in source.flipped_axes)
+        raise InvalidInputError(
+            f"{source.path} is flipped along {axes} to Plus's standard orientation as it is read, "
+            f"and {mask} does not say which way round it was drawn; add --drawn-on stored if on "
+            "the voxels as the file holds them, or --drawn-on flipped if on the flipped volume"
+        )
+    return replace(mask, flipped_axes=source.flipped_axes)
 
 
 def _related(mask: Contour, scan_uid: str, registration: Registration | None) -> Contour:
@@ -83,8 +111,8 @@ def _related(mask: Contour, scan_uid: str, registration: Registration | None) ->
     if registration:
         return replace(mask, from_scan_mm=registration.scan_to_masks(scan_uid, uid))
     if uid and scan_uid and uid != scan_uid:
-        raise InvalidInputError(
-            f"{mask} is in the frame of reference {uid} and its scan in {scan_uid}; {REMEDY}"
+        raise ContourError(
+            f"{mask} is in the frame of reference {uid} and its scan in {scan_uid}", REMEDY
         )
     return replace(mask, shares_frame=bool(uid and scan_uid))
 
@@ -112,9 +140,10 @@ def _read_masks(
     for file in files:
         if (number := numbers.get(_stem(file.name))) is None:
             last = source.name_of(source.info.frames - 1)
-            raise InvalidInputError(
+            raise ContourError(
                 f"the mask {file} has the name of no volume, which run from {source.name_of(0)} "
-                f"to {last}; rename it, or give it alone with --frame N"
+                f"to {last}",
+                "rename it, or give it alone with --frame N",
             )
         if number in masks:
             raise InvalidInputError(f"{masks[number]} and {file} are masks of the same volume")
@@ -139,7 +168,7 @@ def _read_one(file: Path, segments: Sequence[str]) -> Contour:
         return Contour(file, parts, frame_of_reference=found.frame_of_reference)
     if (mask := MaskFile(file, segments)).count > 1:
         raise InvalidInputError(f"the mask {file} is not a single volume; give it alone")
-    return Contour(file, (Part.of(next(mask.masks()), mask.geometry),))
+    return Contour(file, (Part.of(next(mask.masks()), mask.geometry),), is_standard=mask.is_flipped)
 
 
 def _series(file: MaskFile, source: Source, frame: int | None) -> dict[int, Contour]:
@@ -150,7 +179,9 @@ def _series(file: MaskFile, source: Source, frame: int | None) -> dict[int, Cont
             "give a mask for each volume, empty where it is not contoured"
         )
     masks = {
-        number: Contour(file.path, (Part.of(voxels, file.geometry),), number)
+        number: Contour(
+            file.path, (Part.of(voxels, file.geometry),), number, is_standard=file.is_flipped
+        )
         for number, voxels in enumerate(file.masks())
         if frame in (None, number) and voxels.any()
     }
@@ -162,6 +193,10 @@ def _series(file: MaskFile, source: Source, frame: int | None) -> dict[int, Cont
 
 def read_on_grid(mask: Contour, geometry: Geometry, spacing_given: bool) -> Voxels:
     """Return a mask's voxels [z, y, x] on its volume's grid, unless its place there is in doubt."""
+    return np.flip(_as_drawn(mask, geometry, spacing_given), mask.flipped_axes)
+
+
+def _as_drawn(mask: Contour, geometry: Geometry, spacing_given: bool) -> Voxels:
     if mask.is_on(geometry, spacing_given):
         return np.asarray(np.logical_or.reduce([part.voxels() for part in mask.parts]))
     if (from_scan_mm := mask.from_scan_mm) is None:
@@ -179,12 +214,13 @@ def _check_same_frame(mask: Contour, scan: Geometry, spacing_given: bool) -> Non
     if spacing_given:
         doubt = "--spacing replaces the scan's own millimetres"
     if doubt and is_dicom:
-        raise InvalidInputError(f"cannot place {mask} in its volume: {doubt}; {REMEDY}")
+        raise ContourError(f"cannot place {mask} in its volume: {doubt}", REMEDY)
     if doubt:
         difference, *_ = differences(grid, scan, spacing_given).values()
-        raise InvalidInputError(
+        raise ContourError(
             f"the mask {mask} is on another grid than its volume: {difference}, and {doubt}; "
-            f"export it with the volume as its reference, or {REMEDY}"
+            "export it with the volume as its reference",
+            f"or {REMEDY}",
         )
 
 

@@ -11,7 +11,7 @@ from natsort import natsorted
 
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Vector
-from sonolock.offline.contours import Contour, find_masks
+from sonolock.offline.contours import Contour, DrawnOn, find_masks
 from sonolock.qa.spacing import Facts, name_key, read_facts
 from sonolock.sources import Source, open_source
 from sonolock.sources.tables import Table, read_table
@@ -53,7 +53,11 @@ class Sequence:
 
 
 def find_sequences(
-    root: Path, table: Path | None, flags: Facts, segments: tuple[str, ...] = ()
+    root: Path,
+    table: Path | None,
+    flags: Facts,
+    segments: tuple[str, ...] = (),
+    drawn_on: DrawnOn | None = None,
 ) -> list[Sequence]:
     """Open every sequence in or below a folder, so that bad input shows before any tracking."""
     if not root.is_dir():
@@ -71,7 +75,7 @@ def find_sequences(
     for folder in folders:
         name = folder.name if unique else "-".join(folder.relative_to(root).parts)
         facts = rows.get(name_key(name)) or _own_facts(folder)
-        sequences.append(_open(folder, name, facts, flags, table, segments))
+        sequences.append(_open(folder, name, facts, flags, table, segments, drawn_on))
     return sequences
 
 
@@ -103,6 +107,7 @@ def _open(
     flags: Facts,
     table: Path | None,
     segments: tuple[str, ...],
+    drawn_on: DrawnOn | None,
 ) -> Sequence:
     data = [p for p in sorted(folder.iterdir()) if p.name.lower().partition(".")[0] == "data"]
     path = data[0] if data else folder
@@ -127,7 +132,8 @@ def _open(
             where = f"it is not in {table}; add it, or give" if table else "give --spacing-table or"
             raise InvalidInputError(f"the {what} of the sequence {name} is unknown: {where} {flag}")
     if (masks := _child(folder, _MASKS)) and len(source.info.size_px) == 3:
-        truths.append(Truth(f"{name}_mask", masks=find_masks(masks, source, None, segments)))
+        found = find_masks(masks, source, None, segments, drawn_on=drawn_on)
+        truths.append(Truth(f"{name}_mask", masks=found))
     if not truths:
         raise InvalidInputError(f"{folder} has no annotation files (.txt, .csv or .tsv)")
     prefix = re.match(r"[^\W\d_]+(?:\d(?=[-_]\d))?", name)  # ETH-01-1, MED1-02
