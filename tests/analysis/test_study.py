@@ -171,3 +171,17 @@ def test_a_doubtful_table_is_refused(tmp_path, old, new, cause):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(InvalidInputError, match=cause):
         read_tracks(path)
+
+
+def test_a_long_table_is_read_and_checked_across_its_pieces(tmp_path):
+    path = write_table(tmp_path / "a.csv", seconds=2100)
+    tracks = read_tracks(path)
+    expected_mm = np.outer(lujan(np.arange(0, 2100, 0.1)), DIRECTION)
+    assert np.abs(tracks.landmarks["L1"].positions_mm - expected_mm).max() < 1e-3
+    text = path.read_text()
+    path.write_text(text + "0.10,L1,tracking,1,2\n")
+    with pytest.raises(InvalidInputError, match=r"line 21002.*earlier row at 0\.1 s"):
+        read_tracks(path)
+    path.write_text(text.replace("time_s", "time").replace("\n0.00,", "\n0 ms,"))
+    with pytest.raises(InvalidInputError, match=r"line 10002.*units change"):
+        read_tracks(path)

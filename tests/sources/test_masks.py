@@ -26,7 +26,7 @@ FILES = {
 
 
 def target(path, *segments):
-    (voxels,) = MaskFile(path, segments).masks()
+    (voxels,) = (np.array(list(slices)) for slices in MaskFile(path, segments).masks())
     return voxels
 
 

@@ -1,8 +1,8 @@
 """Reading a target from a mask file: a binary mask, a label map or a 3D Slicer segmentation."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import count, takewhile
+from itertools import chain, count, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -44,25 +44,33 @@ class MaskFile:
             placed = Placement((1.0, 1.0, 1.0))
         return Geometry(self._reader.size_px, placed.spacing_mm, placed.origin_mm, placed.direction)
 
-    def masks(self) -> Iterator[NDArray[np.bool_]]:
-        """Yield the target's voxels [z, y, x] in each volume."""
+    def masks(self) -> Iterator[Iterable[NDArray[np.bool_]]]:
+        """Yield for each volume the target's voxels [y, x], slice by slice."""
         chosen = choose_segments(self.path, self._named or self._labels_present(), self._wanted)
-        if self._is_layered:
-            parts = (_select(layer, chosen, n) for n, layer in enumerate(self._volumes()))
-            yield np.logical_or.reduce(list(parts))
-        else:
-            yield from (_select(volume, chosen, 0) for volume in self._volumes())
+        if not self._is_layered:
+            yield from ((_select(one, chosen, 0) for one in volume) for volume in self._volumes())
+            return
+        voxels = np.zeros(self.geometry.shape, np.bool_)
+        for layer, volume in enumerate(self._volumes()):
+            for z, samples in enumerate(volume):
+                voxels[z] |= _select(samples, chosen, layer)
+        yield voxels
 
-    def _volumes(self) -> Iterator[Samples]:
-        for volume in self._reader.read(0):
-            if not np.isfinite(volume).all():
-                raise InvalidInputError(f"the mask {self.path} holds NaN or infinite values")
-            yield volume
+    def _volumes(self) -> Iterator[Iterator[Samples]]:
+        """A lone volume may be a whole CT, and is never held in memory."""
+        slices = self._reader.as_2d_frames(insist=True)
+        volumes = self._reader.read(0) if slices is self._reader else [slices.read(0)]
+        return (map(self._checked, volume) for volume in volumes)
+
+    def _checked(self, samples: Samples) -> Samples:
+        if not np.isfinite(samples).all():
+            raise InvalidInputError(f"the mask {self.path} holds NaN or infinite values")
+        return samples
 
     def _labels_present(self) -> list[Segment]:
         labels: set[float] = set()
-        for volume in self._volumes():
-            values = np.unique(volume[volume != 0])
+        for samples in chain.from_iterable(self._volumes()):
+            values = np.unique(samples[samples != 0])
             if (values % 1).any():  # fractions come from resampling one structure
                 return [Segment("1", None)]
             labels.update(values.tolist())
@@ -85,6 +93,9 @@ def _segments(fields: Mapping[str, str]) -> list[Segment]:
     return list(map(segment, takewhile(is_listed, count())))
 
 
-def _select(volume: Samples, segments: list[Segment], layer: int) -> NDArray[np.bool_]:
-    labels = [segment.label for segment in segments if segment.layer == layer]
-    return np.asarray(volume != 0) if None in labels else np.isin(volume, np.array(labels, float))
+def _select(samples: Samples, segments: list[Segment], layer: int) -> NDArray[np.bool_]:
+    selected = np.zeros(samples.shape, np.bool_)
+    for segment in segments:
+        if segment.layer == layer:
+            selected |= samples != 0 if segment.label is None else samples == segment.label
+    return selected

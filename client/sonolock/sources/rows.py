@@ -4,8 +4,8 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from sonolock.sources.cells import as_unit, is_missing, is_number
 
 MAX_COLUMNS = 256
 _SPACES = " "
-_SAMPLE_ROWS = 200
+_LAYOUT_LINES, _SAMPLE_ROWS = 10_000, 200  # the sample is the last of those, well below any title
 _COMMENT = re.compile(r"\s*(#(?!N/A|[A-Z/0]+[!?])|%|//|```)+")  # but not a spreadsheet's #N/A
 _WORD = re.compile(r'"([^"]*)"|(\S+)')
 
@@ -29,12 +29,16 @@ def line_error(path: Path, line: int, cause: str) -> InvalidInputError:
     return InvalidInputError(f"{path}, line {line}: {cause}")
 
 
-def split_table(path: Path, text: str) -> tuple[list[str], list[Row], list[str]]:
-    """Return the header, which may be empty, the data rows, and the other lines above them."""
-    text = re.sub(r"(?<=\d)[\u00a0\u202f\u2009](?=\d{3}\b)", "", text)
-    lines = unicodedata.normalize("NFKC", text).replace("\u2212", "-").split("\n")
-    separator = _separator(lines)
-    rows = list(_rows(path, lines, separator))
+def split_table(path: Path, text: Iterable[str]) -> tuple[list[str], Iterator[Row], list[str]]:
+    """Return the header, which may be empty, the data rows, and the other lines above them.
+
+    `text` is the file's lines. The first show the layout, and the rest are read on demand.
+    """
+    lines = map(_normalised, text)
+    start = list(islice(lines, _LAYOUT_LINES))
+    separator = _separator(start)
+    rest = _rows(path, chain(start, lines), separator)
+    rows = list(islice(rest, _LAYOUT_LINES))
     numeric = [row.cells for row in rows[-_SAMPLE_ROWS:] if _has_number(row)]
     if not numeric:
         raise InvalidInputError(f"{path} holds no rows of numbers")
@@ -48,16 +52,26 @@ def split_table(path: Path, text: str) -> tuple[list[str], list[Row], list[str]]
     if separator == "," and not header and all(_is_one_decimal(row) for row in body):
         cause = "cannot tell two columns from one with a decimal comma; add a header"
         raise line_error(path, body[0].line, cause)
-    width = len(header) or width
-    least = width if separator == _SPACES else 0
-    for row in body:
-        if not least <= len(row.cells) <= width:
-            hint = "; decimal commas need another separator, such as ;" if separator == "," else ""
-            cause = f"expected {width} values, found {len(row.cells)}"
-            raise line_error(path, row.line, cause + hint * (len(row.cells) > width))
-        row.cells.extend([""] * (width - len(row.cells)))
-    titles = [row.cells for row in rows[:first] if not _is_header(row, header)]
-    return header, body, [" ".join(cells) for cells in titles]
+    titles = [" ".join(row.cells) for row in rows[:first] if not _is_header(row, header)]
+    every = chain(body, (row for row in rest if not row.is_comment))
+    return header, (_widened(path, row, len(header) or width, separator) for row in every), titles
+
+
+def _normalised(line: str) -> str:
+    line = line.removesuffix("\n")
+    if line.isascii():
+        return line
+    line = re.sub(r"(?<=\d)[\u00a0\u202f\u2009](?=\d{3}\b)", "", line)
+    return unicodedata.normalize("NFKC", line).replace("\u2212", "-")
+
+
+def _widened(path: Path, row: Row, width: int, separator: str) -> Row:
+    if not (width if separator == _SPACES else 0) <= len(row.cells) <= width:
+        hint = "; decimal commas need another separator, such as ;" if separator == "," else ""
+        cause = f"expected {width} values, found {len(row.cells)}"
+        raise line_error(path, row.line, cause + hint * (len(row.cells) > width))
+    row.cells.extend([""] * (width - len(row.cells)))
+    return row
 
 
 def _is_header(row: Row, header: Sequence[str]) -> bool:
@@ -79,11 +93,16 @@ def _has_separating_comma(line: str) -> bool:
     return any("," in word and (len(words) == 1 or not is_number(word)) for word in words)
 
 
-def _rows(path: Path, lines: Sequence[str], separator: str) -> Iterator[Row]:
-    comments = [_COMMENT.match(line) for line in lines]
-    bare = [
-        line[mark.end() :] if mark else line for line, mark in zip(lines, comments, strict=True)
-    ]
+def _rows(path: Path, lines: Iterable[str], separator: str) -> Iterator[Row]:
+    is_comment = False  # of the line that was read last
+
+    def uncommented() -> Iterator[str]:
+        nonlocal is_comment
+        for line in lines:
+            is_comment = bool(mark := _COMMENT.match(line))
+            yield line[mark.end() :] if mark else line
+
+    bare = uncommented()
     reader = csv.reader((f"{line}\n" for line in bare), delimiter=separator, skipinitialspace=True)
     try:
         for line, cells in (
@@ -96,7 +115,7 @@ def _rows(path: Path, lines: Sequence[str], separator: str) -> Iterator[Row]:
             if len(cells) > MAX_COLUMNS:
                 raise LimitError(f"{path}, line {line}: a table has at most {MAX_COLUMNS} columns")
             if cells:
-                yield Row(line, cells, bool(comments[line - 1]))
+                yield Row(line, cells, is_comment)
     except csv.Error as error:
         raise InvalidInputError(f"{path} is not a table: {error}") from None
 

@@ -6,8 +6,9 @@ What could be read in two ways is refused with its line.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -194,13 +195,26 @@ def _may_name_a_unit(remark: str) -> bool:
 
 def read_table(path: Path) -> Table:
     """Read a UTF-8 or ASCII table that has at least one row with a number in it."""
+    (whole,) = read_pieces(path, None)
+    return whole
+
+
+def read_pieces(path: Path, most_rows: int | None) -> Iterator[Table]:
+    """Read a long table as several, since its cells take twenty times the file's size."""
     if not path.is_file():
         raise InvalidInputError(f"the table {path} does not exist or is not a file")
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise LimitError(f"{path} is larger than the {MAX_TABLE_BYTES >> 20} MB limit for a table")
-    text = path.read_text("utf-8-sig", errors="replace")
-    if "\0" in text:
-        raise InvalidInputError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'")
-    if vxp.is_vxp(text):
-        text = vxp.as_table(path, text)
-    return Table(path, *split_table(path, text))
+    header, rows, titles = split_table(path, _lines(path))
+    while piece := list(islice(rows, most_rows)):
+        yield Table(path, header, piece, titles)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        is_vxp = vxp.is_vxp(file.read(200))
+        file.seek(0)
+        for line in vxp.as_table(path, file.read()).split("\n") if is_vxp else file:
+            if "\0" in line:
+                raise InvalidInputError(f"{path} is not UTF-8 text; save it as 'CSV UTF-8'")
+            yield line

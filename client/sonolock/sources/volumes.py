@@ -18,7 +18,7 @@ def read_mask(path: Path) -> tuple[NDArray[np.bool_], Geometry]:
     file = MaskFile(path)
     if file.count != 1:
         raise InvalidInputError(f"the mask {path} is not a single volume")
-    return next(file.masks()), file.geometry
+    return np.array(list(next(file.masks()))), file.geometry
 
 
 def write_mask(path: Path, voxels: NDArray[np.bool_], geometry: Geometry) -> None:

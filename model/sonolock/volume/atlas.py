@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from scipy.ndimage import distance_transform_edt
@@ -53,6 +54,8 @@ class Atlas:
         )
         self._grids_mm = [cube_points(radius_mm + margin, step) for margin, step in self._levels]
         self._step_mm = shape_step_mm(radius_mm)
+        self._greys: dict[int, list[Singles]] = {}  # by view, on each level's grid
+        self._shapes: dict[int, Singles] = {}
         self._resample()
 
     def align(self) -> None:
@@ -73,7 +76,7 @@ class Atlas:
         """Return the shape, and the coarse and fine templates."""
         kept = [n for n in range(len(self.views)) if n != without]
         contoured = [n for n in kept if n in self._shapes]
-        shape = np.mean([self._shapes[n] for n in contoured], axis=0)
+        shape = reduce(np.add, (self._shapes[n] for n in contoured)) / np.float32(len(contoured))
         if shape.max() < 0.5:
             raise InvalidInputError("the masks have too little in common to be of one target")
         templates = []
@@ -95,18 +98,14 @@ class Atlas:
         )
 
     def _resample(self) -> None:
-        self._greys = [
-            [
+        for n, view in enumerate(self.views):  # in place, since there may be hundreds
+            self._greys[n] = [
                 block.sample(view.warp.apply(grid_mm.reshape(-1, 3))).reshape(grid_mm.shape[:3])
                 for block, grid_mm in zip(self._blocks(view), self._grids_mm, strict=True)
             ]
-            for view in self.views
-        ]
-        self._shapes = {
-            n: mean_shape([(view.contour, view.warp)], self._radius_mm, self._step_mm)
-            for n, view in enumerate(self.views)
-            if view.contour
-        }
+            if view.contour:
+                placed = [(view.contour, view.warp)]
+                self._shapes[n] = mean_shape(placed, self._radius_mm, self._step_mm)
 
     def _distances_mm(self, shape: Singles, grid_mm: Floats) -> Floats:
         """Return each grid point's distance from the shape, which is 0 inside it."""

@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,9 +14,12 @@ from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Floats
 from sonolock.core.observation import State
 from sonolock.core.result import Result
-from sonolock.sources.tables import Table, read_table
+from sonolock.sources.rows import line_error
+from sonolock.sources.tables import Table, read_pieces
 
 Flags = NDArray[np.bool_]
+
+_PIECE_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,34 +81,58 @@ class Collector:
 
 def read_tracks(path: Path) -> Tracks:
     """Read the table of `sonolock track`. Only the time and the positions must be there."""
-    table = read_table(path)
-    names = "time_s", "x_mm", "y_mm", "z_mm", "error_bound_mm"
-    time, x, y, z, bound = map(table.find, names)
-    if time is None or x is None or y is None or not table.unit(x, like="mm"):
-        raise InvalidInputError(
-            f"{path} is no table of tracks: it needs the columns time_s, x_mm and y_mm"
-        )
-    times_s, frames = np.unique(table.numbers(time, "s"), return_inverse=True)
-    cells = np.column_stack([_lengths_mm(table, c) for c in (bound, x, y, *[z] * (z is not None))])
-    cells[~(_is_tracking(table) & np.isfinite(cells[:, 1:]).all(axis=1))] = math.nan
-    warnings = _texts(table, "warnings", "")
-    cells = np.column_stack([np.array(list(map(bool, warnings))) & np.isfinite(cells[:, 1]), cells])
-    rows: dict[str, dict[int, int]] = {}
-    for row, name in enumerate(_texts(table, "landmark", "L1")):
-        if not name:
-            raise table.error(row, "the landmark's name is empty")
-        if rows.setdefault(name, {}).setdefault(frames[row], row) != row:
-            raise table.error(
-                row,
-                f"{name!r} has an earlier row at {times_s[frames[row]]:g} s; keep one scan "
+    numbers: dict[str, int] = {}  # of the landmarks, by name
+    warnings: dict[str, set[str]] = defaultdict(set)
+    pieces, units = [], set()
+    for table in read_pieces(path, _PIECE_ROWS):
+        units.add(tuple(map(table.unit, _columns(table).values())))
+        if len(units) > 1:
+            raise table.error(0, "the cells' units change near here; state them in the header")
+        pieces.append(_read_piece(table, numbers, warnings))
+    rows = np.concatenate(pieces)
+    pieces.clear()
+    lines, owners, cells = rows[:, 0], rows[:, 1], rows[:, 3:]
+    times_s, frames = np.unique(rows[:, 2], return_inverse=True)
+    landmarks = {}
+    by_owner = np.split(np.argsort(owners, kind="stable"), np.bincount(owners.astype(int)).cumsum())
+    for name, own in zip(numbers, by_owner, strict=False):
+        if len(again := np.delete(own, np.unique(frames[own], return_index=True)[1])):
+            raise line_error(
+                path,
+                int(lines[again[0]]),
+                f"{name!r} has an earlier row at {times_s[frames[again[0]]]:g} s; keep one scan "
                 "to a table, and do not round its times",
             )
-    landmarks = {}
-    for name, row_of in rows.items():
-        own = list(row_of.values())
-        words = {word for row in own if cells[row, 0] for word in warnings[row].lower().split()}
-        landmarks[name] = _track(len(times_s), frames[own], cells[own], words)
+        landmarks[name] = _track(len(times_s), frames[own], cells[own], warnings[name])
     return Tracks(times_s, landmarks)
+
+
+def _columns(table: Table) -> dict[str, int]:
+    names = "time_s", "x_mm", "y_mm", "z_mm", "error_bound_mm"
+    found = {name: column for name in names if (column := table.find(name)) is not None}
+    if not found.keys() >= set(names[:3]) or not table.unit(found["x_mm"], like="mm"):
+        raise InvalidInputError(
+            f"{table.path} is no table of tracks: it needs the columns time_s, x_mm and y_mm"
+        )
+    return found
+
+
+def _read_piece(table: Table, numbers: dict[str, int], warnings: dict[str, set[str]]) -> Floats:
+    """Return each row's line, landmark number, time and cells. Note new names and warnings."""
+    columns = _columns(table)
+    times_s = table.numbers(columns["time_s"], "s")
+    lengths = ["error_bound_mm", "x_mm", "y_mm", *columns.keys() & {"z_mm"}]
+    cells = np.column_stack([_lengths_mm(table, columns.get(name)) for name in lengths])
+    is_seen = _is_tracking(table) & np.isfinite(cells[:, 1:]).all(axis=1)
+    cells[~is_seen] = math.nan
+    names, words = _texts(table, "landmark", "L1"), _texts(table, "warnings", "")
+    if "" in names:
+        raise table.error(names.index(""), "the landmark's name is empty")
+    is_warned = np.array(list(map(bool, words))) & is_seen
+    for row in np.flatnonzero(is_warned):
+        warnings[names[row]].update(words[row].lower().split())
+    owners = [numbers.setdefault(name, len(numbers)) for name in names]
+    return np.column_stack([table.lines, owners, times_s, is_warned, cells])
 
 
 def _track(count: int, frames: NDArray[np.intp], cells: Floats, warnings: set[str]) -> Track:

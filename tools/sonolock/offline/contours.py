@@ -1,8 +1,7 @@
 """Pairing the masks that a user gives with the volumes that they belong to."""
 
-import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
@@ -33,15 +32,26 @@ class Part:
     """Voxels on a grid, kept as compressed bits so that hundreds of masks fit in memory."""
 
     geometry: Geometry
-    packed: bytes
+    packed: Mapping[int, bytes]  # the slices that hold any, by their number
 
     @classmethod
-    def of(cls, voxels: Voxels, geometry: Geometry) -> Self:
-        return cls(geometry, zlib.compress(np.packbits(voxels).data, 1))
+    def of(cls, slices: Iterable[Voxels], geometry: Geometry) -> Self:
+        used = ((z, voxels) for z, voxels in enumerate(slices) if voxels.any())
+        return cls(geometry, {z: zlib.compress(np.packbits(voxels).data, 1) for z, voxels in used})
 
     def voxels(self) -> Voxels:
-        bits, shape = np.frombuffer(zlib.decompress(self.packed), np.uint8), self.geometry.shape
-        return np.unpackbits(bits, count=math.prod(shape)).view(np.bool_).reshape(shape)
+        voxels = np.zeros(self.geometry.shape, np.bool_)
+        for z, packed in self.packed.items():
+            bits = np.unpackbits(np.frombuffer(zlib.decompress(packed), np.uint8))
+            voxels[z] = bits[: voxels[z].size].reshape(voxels[z].shape)
+        return voxels
+
+    def trimmed(self) -> "Part":
+        """Return the same voxels on a grid without the empty slices at either end."""
+        grid, first, last = self.geometry, min(self.packed, default=0), max(self.packed, default=0)
+        size_px, origin_mm = (*grid.size_px[:2], last + 1 - first), grid.point_to_mm((0, 0, first))
+        packed = {z - first: one for z, one in self.packed.items()}
+        return Part(replace(grid, size_px=size_px, origin_mm=origin_mm), packed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,11 +189,9 @@ def _series(file: MaskFile, source: Source, frame: int | None) -> dict[int, Cont
             "give a mask for each volume, empty where it is not contoured"
         )
     masks = {
-        number: Contour(
-            file.path, (Part.of(voxels, file.geometry),), number, is_standard=file.is_flipped
-        )
-        for number, voxels in enumerate(file.masks())
-        if frame in (None, number) and voxels.any()
+        number: Contour(file.path, (part,), number, is_standard=file.is_flipped)
+        for number, slices in enumerate(file.masks())
+        if frame in (None, number) and (part := Part.of(slices, file.geometry)).packed
     }
     if not masks:
         where = "any volume" if frame is None else f"volume {frame}"
@@ -203,7 +211,7 @@ def _as_drawn(mask: Contour, geometry: Geometry, spacing_given: bool) -> Voxels:
         _check_same_frame(mask, geometry, spacing_given)
         from_scan_mm = np.eye(4)
     drawn = np.zeros(geometry.shape, np.bool_)
-    for part in mask.parts:
+    for part in map(Part.trimmed, mask.parts):
         drawn |= resample(part.voxels(), part.geometry, geometry, from_scan_mm, str(mask))
     return drawn
 
