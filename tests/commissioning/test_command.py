@@ -57,6 +57,9 @@ def test_the_page_stands_alone_and_shows_what_the_json_says(daily):
         widths = page.eval_on_selector_all("img", "all => all.map(img => img.naturalWidth)")
         verdicts = page.locator("section h2 b").all_inner_texts()
         text = page.inner_text("body")
+        signed = page.locator("section", has_text="Signature").inner_text()
+    started = json.loads(data)["started_at"].replace("T", " ")
+    assert all(words in signed for words in ("Daily QA report", started, "FAIL", "tests failed"))
     assert len([url for url in requests if not url.startswith("data:")]) == 1
     assert [width > 0 for width in widths] == [True] * len(outcomes)
     assert verdicts == ["PASS" if outcome["passed"] else "FAIL" for outcome in outcomes]

@@ -16,7 +16,8 @@ from sonolock.client import Client
 from sonolock.phantom.liver import Phantom
 from sonolock.qa.commissioning.faults import FAULTS
 from sonolock.qa.commissioning.injection import inject
-from sonolock.qa.commissioning.protocol import run_protocol
+from sonolock.qa.commissioning.outcome import Outcome
+from sonolock.qa.commissioning.protocol import run_protocol, untested
 from sonolock.qa.commissioning.set_ups import SET_UPS
 from sonolock.qa.commissioning.settings import Protocol, Tolerances
 from tests.commissioning.relay import relayed
@@ -116,13 +117,28 @@ def test_a_gate_that_never_holds_fails_interruption_and_faults(server):
 
 
 def test_every_fault_is_held_for_its_reason_and_recovered_from(client):
-    tests = SET_UPS | {fault.name: partial(inject, fault=fault) for fault in reversed(FAULTS)}
+    def at_its_rate(fault, client, protocol):
+        return inject(
+            client, replace(protocol, fps=max(protocol.fps, 1.5 * fault.least_fps)), fault
+        )
+
+    tests = SET_UPS | {fault.name: partial(at_its_rate, fault) for fault in reversed(FAULTS)}
     with ThreadPoolExecutor(8) as pool:
         ran = pool.map(lambda test: test(client, PATIENT), tests.values())
         outcomes = dict(zip(tests, ran, strict=True))
     assert {name: (failures(o), o.notes) for name, o in outcomes.items() if failures(o)} == {}
     still = {name for name, one in outcomes.items() if "still_phantom" in "".join(one.notes)}
     assert still == {fault.name for fault in FAULTS if not fault.needs_breath}
+
+
+@pytest.mark.parametrize("fps", [11, 12])
+def test_averaging_is_either_tested_or_said_to_be_left_out(monkeypatch, fps):
+    monkeypatch.setattr("sonolock.qa.commissioning.protocol.inject", lambda *_: Outcome())
+    monkeypatch.setattr("sonolock.qa.commissioning.protocol.SET_UPS", {})
+    protocol = Protocol(fps=fps)
+    titles = [outcome.title for outcome in run_protocol(None, protocol, only=["faults"])]
+    assert ("Fault: Frame averaging turned up" in titles) == (fps == 12)
+    assert ("at 11 Hz it does not hold" in "".join(untested(protocol, ["faults"]))) == (fps == 11)
 
 
 def test_the_full_form_also_checks_that_the_beam_is_not_held_needlessly(client):

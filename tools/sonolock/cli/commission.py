@@ -17,7 +17,7 @@ from sonolock.core.errors import InvalidInputError
 from sonolock.qa.commissioning.motions import from_trace
 from sonolock.qa.commissioning.outcome import Outcome
 from sonolock.qa.commissioning.physical import score_physical
-from sonolock.qa.commissioning.protocol import run_protocol
+from sonolock.qa.commissioning.protocol import run_protocol, untested
 from sonolock.qa.commissioning.provenance import Provenance
 from sonolock.qa.commissioning.report import Report, limit_text, value_text, write_report
 from sonolock.qa.commissioning.settings import QUICK_TRACE_S, TESTS, Protocol, Tolerances
@@ -153,6 +153,9 @@ def command(
             subject, info = server or DEFAULT_ADDRESS, client.info()
             if others := len(client.sessions()):
                 notes.append(f"Other sessions open on the server at the start: {others}.")
+            for note in untested(protocol, tests):
+                print(note)
+                notes.append(note)
             outcomes = _shown(run_protocol(client, protocol, traces, tests))
 
     duration_s = time.monotonic() - started_s

@@ -19,6 +19,7 @@ LATCH_S = 3.0
 GRABBER_GREY = 2.0
 SLIP_MM = 4.0
 ZOOM = 1.1
+AVERAGED_SHARE = 0.8  # of each frame that is the frame before
 CALIPER_MM = 4.0  # the width of each cross, and the distance between the two
 
 Look = Callable[[PhantomSettings], PhantomSettings]
@@ -37,7 +38,9 @@ class Fault:
     extra_s: float = 0.0
     remedy: Callable[[Rig], None] | None = None  # without which the beam must stay held
     needs_breath: bool = False  # otherwise the phantom stands still, and is set up sooner
-    shows_in_s: float = 0.0  # if only breathing can show it; this is added to the tolerances
+    shows_in_s: float = 0.0  # if no single frame can show it; this is added to the tolerances
+    lingers_s: float = 0.0  # how long the server goes on giving the reason after the fault
+    least_fps: float = 0.0  # below which the server cannot see it
     method: str = ""
 
 
@@ -56,6 +59,11 @@ def _frozen_with_noise(_: Rig, first: Frame, frame: Frame) -> Frame:
 
 def _looped(rig: Rig, _: Frame, frame: Frame) -> Frame:
     return replace(frame, pixels=rig.last_breath[0])
+
+
+def _averaged(rig: Rig, _: Frame, frame: Frame) -> Frame:
+    blend = AVERAGED_SHARE * rig.last_breath[-1] + (1 - AVERAGED_SHARE) * frame.pixels
+    return replace(frame, pixels=blend.round().astype(np.uint8))
 
 
 def _with_calipers(rig: Rig, first: Frame, frame: Frame) -> Frame:
@@ -126,6 +134,21 @@ FAULTS = (
         _looped,
         needs_breath=True,
         method="The last whole breath is replayed, so the motion goes on without a jump. ",
+    ),
+    Fault(
+        "Frame averaging turned up",
+        HoldReason.AVERAGED_IMAGE,
+        _averaged,
+        remedy=Rig.arm,
+        needs_breath=True,
+        shows_in_s=0.5,
+        lingers_s=5.0,
+        least_fps=12,
+        method=(
+            f"Each frame is blended with {AVERAGED_SHARE:.0%} of the one before. That shows only "
+            "over several frames, so 0.5 s is added to the times that are allowed. The reason "
+            "stands for 5 s after the fault, which disarms the session. "
+        ),
     ),
     _changed_scene(
         "Zoom changed, and not reported",

@@ -30,7 +30,7 @@ def inject(client: Client, protocol: Protocol, fault: Fault) -> Outcome:
         ms + 1000 * fault.shows_in_s for ms in (tolerances.hold_ms, tolerances.recover_ms)
     )
     lasts_s, recover_s = hold_ms / 1000 + 0.5, recover_ms / 1000
-    # However long the tolerance, only the long loss may outlast the latch.
+    # However long the tolerance, only the long loss and a reason that lingers outlast the latch.
     with _open(client, protocol, fault, lasts_s + fault.shows_in_s + LATCH_S - 1) as rig:
         rig.turn_beam_on()
         rig.wait_until(time.monotonic() + LEAD_S)
@@ -41,7 +41,7 @@ def inject(client: Client, protocol: Protocol, fault: Fault) -> Outcome:
         start_s, end_s = injection.start_s, injection.end_s
         cleared_s = end_s
         if fault.remedy:
-            rig.wait_until(end_s + recover_s)
+            rig.wait_until(end_s + fault.lingers_s + recover_s)
             cleared_s = time.monotonic()
             fault.remedy(rig)
             end_s = time.monotonic()
@@ -69,7 +69,7 @@ def inject(client: Client, protocol: Protocol, fault: Fault) -> Outcome:
         checks.append(Check.that("Held until the operator acts", not during[-1].result.beam_on))
         method += (
             "The beam must stay held after it. The time to recover runs from when the session is "
-            f"armed again, {recover_s:g} s later."
+            f"armed again, {fault.lingers_s + recover_s:g} s later."
         )
     else:
         method += "The beam must stay held for as long, and then come back by itself."

@@ -20,6 +20,16 @@ from sonolock.qa.commissioning.set_ups import SET_UPS
 from sonolock.qa.commissioning.settings import TESTS, Protocol
 
 
+def untested(protocol: Protocol, only: Collection[str]) -> list[str]:
+    """Say which faults are left out because the server could not see them."""
+    return [
+        f"Not tested: {fault.name.lower()}. The server detects that only at {fault.least_fps:g} Hz "
+        f"or more, so at {protocol.fps:g} Hz it does not hold the beam."
+        for fault in FAULTS
+        if "faults" in only and not protocol.quick and protocol.fps < fault.least_fps
+    ]
+
+
 def run_protocol(
     client: Client, protocol: Protocol, traces: Sequence[Motion] = (), only: Collection[str] = TESTS
 ) -> Iterator[Outcome]:
@@ -57,7 +67,7 @@ def run_protocol(
         *(
             ("faults", f"Fault: {fault.name}", partial(inject, client, protocol, fault))
             for fault in FAULTS
-            if fault.daily or not protocol.quick
+            if (fault.daily or not protocol.quick) and protocol.fps >= fault.least_fps
         ),
     ]
     if not protocol.quick:
