@@ -12,7 +12,6 @@ from mcap.reader import make_reader
 from typer.testing import CliRunner
 
 from sonolock.cli.main import build_app
-from sonolock.cli.times import parse_span
 from sonolock.client import Client, HoldReason, InvalidInputError, PreconditionError
 from sonolock.core.journal import EntryKind, JournalEntry
 from sonolock.core.result import Result
@@ -22,6 +21,7 @@ from sonolock.server import spool
 from sonolock.server.recorder import Recorder
 from sonolock.server.recording import Recording
 from sonolock.server.replay import replay
+from sonolock.server.times import parse_span
 from sonolock.v1.recording_pb2 import Event, RecordingHeader
 from sonolock.wire.results import encode_result
 from tests.server.rig import PREDICTING, beaming, feeding, image, points, told, turn_on

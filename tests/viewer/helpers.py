@@ -158,6 +158,12 @@ def scrub_to(page, index):
     expect(page.locator("#notice")).not_to_contain_text("Tracking up to here")
 
 
+def go_to(page, time):
+    """Type a time into a recording's timeline."""
+    type_into(page.get_by_label("Go to"), time)
+    page.keyboard.press("Enter")
+
+
 def type_into(field, text):
     """Click a field and type over what it holds, key by key, so that the page sees every key."""
     field.click()

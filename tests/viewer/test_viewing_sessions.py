@@ -20,11 +20,11 @@ from tests.viewer.helpers import (
     SPACING_MM,
     Scanner,
     click_pixel,
+    go_to,
     note_commands,
     note_verdicts,
     position_mm,
     row,
-    scrub_to,
     set_window,
     type_into,
     zero_here,
@@ -239,10 +239,13 @@ def test_a_session_ends_and_its_recording_is_never_beam_on(page, view, shots, tm
         expect(page.locator("#stamp")).to_have_text("OLD IMAGE")
 
     note_verdicts(page)
-    viewer = view(*tmp_path.glob("*.mcap"))
+    (path,) = tmp_path.glob("*.mcap")
+    recording = Recording(path)
+    beam_s = recording.contents.times_s[last.sequence - 1] - recording.header.opened_at_s
+    viewer = view(path)
     page.goto(viewer.url)
     expect(page.locator("#why")).to_contain_text("the gate held: Disarmed")
-    scrub_to(page, last.sequence - 1)
+    go_to(page, f"{beam_s:.4f}")
     expect(page.locator("#why")).to_have_text(re.compile(r"On \d{4}-.* UTC the gate was open"))
     expect(page.locator("#stamp")).to_have_text("RECORDED SESSION")
     expect(page.locator("#motion-note")).to_contain_text("Target")
@@ -257,13 +260,11 @@ def test_a_session_ends_and_its_recording_is_never_beam_on(page, view, shots, tm
     assert set(page.evaluate("[...verdicts].filter(Boolean)")) == {"HOLD", "NOT LIVE"}
     expect(page.locator("#early-end")).to_be_hidden()
 
-    (path,) = tmp_path.glob("*.mcap")
-    steps = Recording(path).steps(with_frames=False)
-    after = next(step for step in steps if step.result and step.result.sequence > last.sequence)
-    path.write_bytes(path.read_bytes()[: after.offset])  # as a killed server leaves it
+    after = recording.contents.offsets[last.sequence]
+    path.write_bytes(path.read_bytes()[:after])  # as a killed server leaves it
     page.goto(view(path).url)
     expect(page.locator("#early-end")).to_contain_text("stops before the session's end, at 2")
-    scrub_to(page, last.sequence - 1)
+    go_to(page, f"{beam_s:.4f}")
     expect(page.locator("#why")).to_contain_text("the gate was open · The recording stops here")
 
 

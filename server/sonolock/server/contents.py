@@ -72,6 +72,11 @@ class Contents:
         """Return the last result at or before a time, or the first if there is none."""
         return max(0, bisect_right(self.times_s, at_s) - 1)
 
+    @property
+    def first_frame(self) -> int | None:
+        """The first result that answers a readable frame."""
+        return self._has_frame.find(1) if 1 in self._has_frame else None
+
     def last_frame(self, number: int) -> int | None:
         """Return the last result up to this one that answers a readable frame."""
         found = self._has_frame.rfind(1, 0, number + 1)

@@ -1,7 +1,7 @@
 """A journal as periods in which the beam was held or allowed, to answer "why did it hold then?"."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, pairwise
 
@@ -30,8 +30,12 @@ class GatePeriod:
         return list(dict.fromkeys(reason for entry in self.entries for reason in entry.reasons))
 
 
-def gate_periods(journal: Iterable[JournalEntry]) -> Iterator[GatePeriod]:
-    """Yield the periods in order. The last is open: only the recording knows how far it holds."""
-    groups = (tuple(entries) for _, entries in groupby(journal, lambda entry: entry.beam_on))
+def gate_periods(
+    journal: Iterable[JournalEntry],
+    state: Callable[[JournalEntry], object] = lambda entry: entry.beam_on,
+    end_utc_s: float = math.inf,
+) -> Iterator[GatePeriod]:
+    """Yield a period for each change of `state`. Only the recording knows when the last ends."""
+    groups = (tuple(entries) for _, entries in groupby(journal, state))
     for entries, following in pairwise(chain(groups, [()])):
-        yield GatePeriod(entries, following[0].utc_s if following else math.inf)
+        yield GatePeriod(entries, following[0].utc_s if following else end_utc_s)

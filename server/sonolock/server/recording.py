@@ -129,6 +129,11 @@ class Recording:
             if step.offset < self.contents.end:
                 raise ValueError(f"it cannot be read past byte {step.offset}")
 
+    def requests(self) -> Iterator[Event]:
+        """Yield the control calls, the refused ones too, and read nothing between them."""
+        for offset in self.contents.request_offsets:
+            yield next(self.steps(offset, with_frames=False)).event
+
     def journal(self) -> Iterator[JournalEntry]:
         """Yield the server's journal for the time that the recording covers."""
         end_utc_s = self.coverage.end_utc_s

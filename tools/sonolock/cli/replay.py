@@ -8,11 +8,11 @@ from typing import Annotated
 
 import typer
 
-from sonolock.cli.times import parse_span
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.result import Result
 from sonolock.server.holds import GatePeriod, gate_periods
 from sonolock.server.recording import Coverage, Recording
+from sonolock.server.times import parse_span
 
 SHOWN_DIFFERENCES = 10
 

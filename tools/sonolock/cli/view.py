@@ -6,8 +6,14 @@ import subprocess
 import sys
 import threading
 import webbrowser
-from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, suppress
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -19,9 +25,13 @@ from sonolock.cli import tracking_options as options
 from sonolock.core.errors import InvalidInputError, PreconditionError
 
 if TYPE_CHECKING:
+    from aiohttp.web import RouteDef
+
     from sonolock.viewer.feed import Feed
+    from sonolock.viewer.hosting import Site
 
 RECORDING_SUFFIX = ".mcap"
+HOLD_S = 20
 BrowserOption = Annotated[bool, typer.Option(help="Open the page, beside printing its address.")]
 
 
@@ -44,6 +54,17 @@ def command(
         int, typer.Option(min=0, max=65535, help="The page's port on 127.0.0.1; 0 is any free one.")
     ] = 0,
     browser: BrowserOption = True,
+    patient: Annotated[
+        bool, typer.Option("--patient", help="Show only the patient's display for breath-hold.")
+    ] = False,
+    hold_s: Annotated[
+        int | None,
+        typer.Option(metavar="S", min=1, max=600, help=f"Its countdown; by default {HOLD_S}."),
+    ] = None,
+    inhale: Annotated[
+        str | None,
+        typer.Option(metavar="AXIS", help="What raises its bar, such as +y; by default found."),
+    ] = None,
     preset: options.PresetOption = None,
     weights: options.WeightsOption = None,
     runtime: options.RuntimeOption = None,
@@ -56,7 +77,6 @@ def command(
     until_eof: Annotated[bool, typer.Option("--until-eof", hidden=True)] = False,
 ) -> None:
     """Watch and operate a live session, track through a file, or look at a recording."""
-    from sonolock.viewer.player import Player
     from sonolock.wire.snapshot_files import read_snapshot, write_snapshot
 
     options.check_snapshot_options(snapshot, save_snapshot, library=library)
@@ -65,8 +85,21 @@ def command(
     for_files |= {"weights": weights, "runtime": runtime, "device": device}
     for_sessions = {"server": server, "session": session, "ca": ca, "cert": cert, "key": key}
     for_sessions["token-file"] = token_file
-    feed: AbstractAsyncContextManager[Feed]
-    if path is None:
+    snapshots = {"snapshot": snapshot, "save-snapshot": save_snapshot}
+    if not patient:
+        _refuse("the viewer without --patient", **{"hold-s": hold_s, "inhale": inhale})
+    if patient:
+        from sonolock.client.client import DEFAULT_ADDRESS
+        from sonolock.viewer.patient import patient_site
+        from sonolock.viewer.patient_guide import Axis, Guide
+
+        if path:
+            raise InvalidInputError("--patient shows a live session, and takes no file")
+        _refuse("the patient's display", **for_files, **snapshots)
+        guide = Guide(hold_s or HOLD_S, None if inhale is None else Axis.parse(inhale))
+        credentials = connection.credentials(ca, cert, key, token_file)
+        site = patient_site(server or DEFAULT_ADDRESS, credentials, session, guide, port)
+    elif path is None:
         from sonolock.client.client import DEFAULT_ADDRESS
         from sonolock.viewer.live import live_feed
 
@@ -78,14 +111,20 @@ def command(
             )
         plan = read_snapshot(snapshot)[0] if snapshot else b""
         feed = live_feed(server or DEFAULT_ADDRESS, credentials, session, plan, save_snapshot)
+        site = _site(feed, port)
     elif path.suffix.lower() == RECORDING_SUFFIX:
+        from sonolock.server.recording import Recording
+        from sonolock.viewer.player import Player
         from sonolock.viewer.recordings import RecordingReel
+        from sonolock.viewer.timeline import Timeline
 
-        _refuse("a recording", **for_files, **for_sessions)
-        _refuse("a recording", **{"snapshot": snapshot, "save-snapshot": save_snapshot})
-        feed = nullcontext(Player(RecordingReel(path)))
+        _refuse("a recording", **for_files, **for_sessions, **snapshots)
+        recording = Recording(path)
+        player = Player(RecordingReel(recording), recording.contents.first_frame or 0)
+        site = _site(nullcontext(player), port, Timeline(recording).routes())
     else:
         from sonolock.viewer.files import FileReel
+        from sonolock.viewer.player import Player
         from sonolock.viewer.scene import Scale
 
         _refuse("a file", **for_sessions)
@@ -94,9 +133,9 @@ def command(
         reel = FileReel(path, Scale(options.parse_spacing(spacing), fps), library, engine, snapshot)
         target = snapshot if snapshot and reel.ndim == 3 else library
         options.check_tracker_options(reel.ndim, target, preset, (weights, runtime, device))
-        feed = nullcontext(Player(reel))
+        site = _site(nullcontext(Player(reel)), port)
     with suppress(KeyboardInterrupt, asyncio.CancelledError):
-        asyncio.run(_serve(feed, port, browser, until_eof))
+        asyncio.run(_serve(site, browser, until_eof))
     if reel and save_snapshot:
         print(write_snapshot(save_snapshot, reel.snapshot()))
 
@@ -130,13 +169,19 @@ def _refuse(subject: str, **unused: object) -> None:
             raise InvalidInputError(f"--{name} does not apply to {subject}")
 
 
-async def _serve(
-    opening: "AbstractAsyncContextManager[Feed]", port: int, browser: bool, until_eof: bool
-) -> None:
+@asynccontextmanager
+async def _site(
+    opening: "AbstractAsyncContextManager[Feed]", port: int, routes: "Iterable[RouteDef]" = ()
+) -> "AsyncIterator[Site]":
     from sonolock.viewer.site import serving
 
-    async with opening as feed, serving(feed, port) as addresses:
-        loop, running = asyncio.get_running_loop(), asyncio.create_task(feed.run())
+    async with opening as feed, serving(feed, port, routes) as addresses:
+        yield addresses, feed.run
+
+
+async def _serve(site: "AbstractAsyncContextManager[Site]", browser: bool, until_eof: bool) -> None:
+    async with site as (addresses, run):
+        loop, running = asyncio.get_running_loop(), asyncio.create_task(run())
         loop.add_signal_handler(signal.SIGTERM, running.cancel)
         if until_eof:
             loop.add_reader(sys.stdin, running.cancel)

@@ -40,10 +40,10 @@ class Reel(Protocol):
 class Player(Feed):
     """Shows every frame: in real time if it can, and otherwise more slowly."""
 
-    def __init__(self, reel: Reel) -> None:
+    def __init__(self, reel: Reel, start: int = 0) -> None:
         super().__init__()
-        self._reel, self._scene = reel, reel.scene(0)
-        self._index = self._shown = 0
+        self._reel, self._scene = reel, reel.scene(start)
+        self._index = self._shown = start
         self._history_end: int | None = None  # None: it must be built again
         self._playing = False
         self._due_s = 0.0  # of the present frame

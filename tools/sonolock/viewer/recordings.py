@@ -4,7 +4,6 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from pathlib import Path
 
 from sonolock.core.errors import InvalidInputError, PreconditionError
 from sonolock.core.result import HoldReason, Result
@@ -22,19 +21,18 @@ class RecordingReel:
 
     loops_from = None
 
-    def __init__(self, path: Path) -> None:
-        self._recording = recording = Recording(path)
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
         self._contents = contents = recording.contents
         self._settings = [(0, decode_settings(recording.header.settings))]  # from each offset on
-        for offset in contents.request_offsets:
-            event = next(recording.steps(offset, with_frames=False)).event
+        for offset, event in zip(contents.request_offsets, recording.requests(), strict=True):
             if event.HasField("update") and not event.refusal:
                 self._settings.append((offset, apply_update(event.update, self._settings[-1][1])))
         self.count = len(contents.offsets)
         coverage = recording.coverage
         self._early_end = "" if coverage.is_complete else coverage.describe_end()
-        if contents.last_frame(self.count) is None:
-            raise InvalidInputError(f"{path} holds no frame. {coverage.describe_end()}")
+        if contents.first_frame is None:
+            raise InvalidInputError(f"{recording.path} holds no frame. {coverage.describe_end()}")
 
     def time_of(self, index: int) -> float:
         return self._contents.times_s[index] - self._recording.header.opened_at_s

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,7 +38,9 @@ class Addresses:
 
 
 @asynccontextmanager
-async def serving(feed: Feed, port: int) -> AsyncIterator[Addresses]:
+async def serving(
+    feed: Feed, port: int, routes: Iterable[web.RouteDef] = ()
+) -> AsyncIterator[Addresses]:
     """Serve the page on loopback. Port 0 takes a free one."""
     guard, site = Guard(), _Site(feed)
     app = web.Application(middlewares=[guard.check, _refusing], client_max_size=MAX_COMMAND_BYTES)
@@ -54,6 +56,7 @@ async def serving(feed: Feed, port: int) -> AsyncIterator[Addresses]:
     app.router.add_post(f"{root}/save/{{what:snapshot|tracks}}", site.save)
     app.router.add_post(f"{root}/load", site.load)
     app.router.add_static(f"{root}/static", STATIC)
+    app.add_routes(web.route(route.method, root + route.path, route.handler) for route in routes)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
     await runner.setup()
     try:

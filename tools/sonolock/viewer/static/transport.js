@@ -2,6 +2,7 @@
 
 import { byId, make, readNumber, setText, setTextOrHide } from "./dom.js";
 import { send } from "./link.js";
+import { drawTimeline, elapsed } from "./timeline.js";
 
 const scrubber = byId("scrubber");
 let playback = null;
@@ -56,6 +57,7 @@ export function drawTransport({ scene, axes }) {
   byId("scale").hidden = !scene.scale;
   if (scene.scale) drawScale(scene.scale, axes);
   if (!playback) return;
+  if (scene.mode === "recording") drawTimeline(playback, seek);
   const { index, count, time_s, duration_s, playing } = playback;
   if (wanted === index || (!isSending && (playing || scene.notice))) wanted = null;
   scrubber.max = count - 1;
@@ -63,8 +65,8 @@ export function drawTransport({ scene, axes }) {
   setText(byId("play"), playing ? "Pause" : "Play");
   const outOf = (now, last) => `${now.padStart(last.length)} / ${last}`;
   const times = scene.scale && !scene.scale.fps ? "" : `  ${outOf(time_s.toFixed(2), duration_s.toFixed(2))} s`;
-  const unit = scene.mode === "file" ? "frame" : "result";
-  setText(byId("position"), `${unit} ${outOf(String(index), String(count - 1))}${times}`);
+  const [unit, when] = scene.mode === "file" ? ["frame", times] : ["result", `  ${elapsed(time_s)}`];
+  setText(byId("position"), `${unit} ${outOf(String(index), String(count - 1))}${when}`);
 }
 
 /** What is known shows as a placeholder: a field that is left empty stays the file's to say. */

@@ -2,7 +2,7 @@
 
 import re
 import time
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 
 from dateutil import parser
 
@@ -14,14 +14,16 @@ _YEAR_FIRST = re.compile(r"(?<![\d+-])\d{4}[-/.]\d|\d{8}")
 _PROBES = datetime(2000, 1, 1, 1, 1, 1), datetime(2004, 3, 2, 2, 2, 2)
 
 
-def parse_span(text: str, first_utc_s: float) -> tuple[datetime, datetime]:
+def parse_span(
+    text: str, first_utc_s: float, zone: tzinfo | None = None
+) -> tuple[datetime, datetime]:
     """Return the start and end of the minute or second that a text names.
 
-    Without a zone it is in this computer's. Without a date it is the first such minute or second
-    that ends after `first_utc_s`.
+    If it names no zone it is in `zone`, by default this computer's. Without a date it is the first
+    such minute or second that ends after `first_utc_s`.
     """
     try:
-        return _parse(text, first_utc_s)
+        return _parse(text, first_utc_s, zone)
     except (parser.ParserError, OverflowError):
         cause = "is not a time"
     except ValueError as error:
@@ -29,14 +31,15 @@ def parse_span(text: str, first_utc_s: float) -> tuple[datetime, datetime]:
     raise InvalidInputError(f"{text!r} {cause}; write it as {_EXAMPLES}")
 
 
-def _parse(text: str, first_utc_s: float) -> tuple[datetime, datetime]:
+def _parse(text: str, first_utc_s: float, zone: tzinfo | None) -> tuple[datetime, datetime]:
     # dateutil reads "UTC+1" as POSIX does, as an hour behind UTC. People mean an hour ahead.
     text = re.sub(r"(UTC|GMT) *(?=[+-])", "", text.upper())
 
     def read(default: datetime, dayfirst: bool = False, yearfirst: bool = False) -> datetime:
-        return parser.parse(
+        moment = parser.parse(
             text, default=default, tzinfos=_offset_s, dayfirst=dayfirst, yearfirst=yearfirst
         )
+        return moment.replace(tzinfo=moment.tzinfo or zone)
 
     # dateutil fills what is left out from its default, so what is stated is the same under both.
     one, other = map(read, _PROBES)
