@@ -12,7 +12,7 @@ import typer
 
 from sonolock.cli.local_server import LocalServer
 from sonolock.cli.view import BrowserOption, viewing
-from sonolock.client import Client, Result, Session, State, Window
+from sonolock.client import Client, HoldReason, Result, Session, State, Window
 from sonolock.core.errors import PreconditionError
 from sonolock.core.frame import Floats, Frame
 from sonolock.core.state import TARGET_NAME
@@ -23,6 +23,8 @@ HORIZON_S = 0.1
 SET_UP_SHARE = 0.3  # of the run: then the mean position so far becomes the reference
 VIEWED_SET_UP_S = 4.0
 VIEWED_LIFT_S = 30.0
+REPEAT_S = 10.0  # between two reports that it still cannot arm
+INDENT = " " * 10  # past the column of times
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Tally:
     errors_mm: list[float] = field(default_factory=list)
     latencies_s: list[float] = field(default_factory=list)
     visible: int = 0
+    why_not_armed: str = ""
 
 
 def command(
@@ -74,8 +77,11 @@ def command(
         ) as session:
             scene.seed(session)
             if view:
-                with suppress(KeyboardInterrupt), viewing(server.address, session.id, browser):
-                    _play(scene, session, seconds)
+                with (
+                    suppress(KeyboardInterrupt),
+                    viewing(server.address, session.id, browser) as remark,
+                ):
+                    _play(scene, session, seconds, remark)
             else:
                 _summarise(_stream(scene, session, seconds), session)
 
@@ -131,7 +137,8 @@ def _paced(scene: Scene, seconds: float) -> Iterator[tuple[float, Frame, dict[st
 
 
 def _stream(scene: Scene, session: Session, seconds: float) -> Tally:
-    tally, armed, shown = Tally(), False, None
+    tally, shown = Tally(), None
+    arming = Arming(session, SET_UP_SHARE * seconds, lambda _: None)
     for time_s, frame, truth_mm in _paced(scene, seconds):
         captured_at_s = time.monotonic()
         result = session.track(frame, captured_at_s=captured_at_s)
@@ -144,28 +151,56 @@ def _stream(scene: Scene, session: Session, seconds: float) -> Tally:
         if result.reasons != shown:
             shown = result.reasons
             print(f"{time_s:6.2f} s  {_gate(result)}", flush=True)
-        if not armed and time_s >= SET_UP_SHARE * seconds:
-            armed = _arm(session, min(time_s, 10))
+        arming.follow(time_s, result)
+    tally.why_not_armed = arming.why_not
     return tally
 
 
-def _play(scene: Scene, session: Session, seconds: float) -> None:
+def _play(scene: Scene, session: Session, seconds: float, remark: Callable[[str], None]) -> None:
     """Arm once, then leave the session to the page. Its edits would make an error meaningless."""
-    armed, untouched = False, session.info().revision
+    arming = Arming(session, min(SET_UP_SHARE * seconds, VIEWED_SET_UP_S), remark)
     for time_s, frame, _ in _paced(scene, seconds):
-        result = session.track(frame, captured_at_s=time.monotonic())
-        is_due = time_s >= min(SET_UP_SHARE * seconds, VIEWED_SET_UP_S)
-        if is_due and not armed and result.revision == untouched:
-            armed = _arm(session, min(time_s, VIEWED_SET_UP_S))
+        arming.follow(time_s, session.track(frame, captured_at_s=time.monotonic()))
 
 
-def _arm(session: Session, mean_of_s: float) -> bool:
-    try:
-        session.arm(session.zero_here(mean_of_s).revision)
-    except PreconditionError:
-        return False  # a landmark was not tracked; the next frame tries again
-    print(f"          zeroed and armed, with a window of +/-{WINDOW_MM:g} mm")
-    return True
+class Arming:
+    """Zeroes and arms once, as an operator would, and meanwhile says why it has not."""
+
+    def __init__(self, session: Session, due_s: float, remark: Callable[[str], None]) -> None:
+        self._session, self._due_s, self._remark = session, due_s, remark
+        self._revision = session.info().revision
+        self._is_done = self._is_left = False
+        self._said_at_s = -math.inf
+        self.why_not = ""
+        self._say(f"it first watches {due_s:g} s of breathing")
+
+    def follow(self, time_s: float, result: Result) -> None:
+        if self._is_done:
+            return
+        if HoldReason.DISARMED not in result.reasons:  # on the page
+            self._finish()
+        elif result.revision != self._revision and not self._is_left:
+            self._is_left = True
+            self._say("the session was changed on the page, so zeroing and arming are yours")
+        elif time_s >= self._due_s and not self._is_left:
+            try:
+                self._session.arm(self._session.zero_here(min(self._due_s, 10)).revision)
+            except PreconditionError as error:  # The next frame tries again.
+                if time_s >= self._said_at_s + REPEAT_S:
+                    self._said_at_s = time_s
+                    self._say(f"{error}. Is this computer overloaded?")
+            else:
+                print(f"{INDENT}zeroed and armed, with a window of +/-{WINDOW_MM:g} mm", flush=True)
+                self._finish()
+
+    def _say(self, why_not: str) -> None:
+        self.why_not = f"The demo has not armed: {why_not}"
+        print(f"{INDENT}{self.why_not}", flush=True)
+        self._remark(self.why_not)
+
+    def _finish(self) -> None:
+        self._is_done, self.why_not = True, ""
+        self._remark("")
 
 
 def _gate(result: Result) -> str:
@@ -182,3 +217,5 @@ def _summarise(tally: Tally, session: Session) -> None:
     print(f"Tracked  {len(errors_mm) / tally.visible:.1%} of visible positions")
     print(f"Frames   {info.frames_received} sent, {info.frames_dropped} dropped")
     print(f"Beam on  {info.beam_on_s:.1f} s of {info.armed_s:.1f} s armed")
+    if tally.why_not_armed:
+        print(tally.why_not_armed)

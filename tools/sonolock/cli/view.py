@@ -1,12 +1,13 @@
 """`sonolock view`: a live session, a file or a recording in a browser."""
 
 import asyncio
+import os
 import signal
 import subprocess
 import sys
 import threading
 import webbrowser
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     asynccontextmanager,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
     from sonolock.viewer.feed import Feed
     from sonolock.viewer.hosting import Site
+    from sonolock.viewer.live import LiveFeed
 
 RECORDING_SUFFIX = ".mcap"
 HOLD_S = 20
@@ -111,7 +113,7 @@ def command(
             )
         plan = read_snapshot(snapshot)[0] if snapshot else b""
         feed = live_feed(server or DEFAULT_ADDRESS, credentials, session, plan, save_snapshot)
-        site = _site(feed, port)
+        site = _site(_remarked(feed) if until_eof else feed, port)
     elif path.suffix.lower() == RECORDING_SUFFIX:
         from sonolock.server.recording import Recording
         from sonolock.viewer.player import Player
@@ -135,14 +137,17 @@ def command(
         options.check_tracker_options(reel.ndim, target, preset, (weights, runtime, device))
         site = _site(nullcontext(Player(reel)), port)
     with suppress(KeyboardInterrupt, asyncio.CancelledError):
-        asyncio.run(_serve(site, browser, until_eof))
+        asyncio.run(_serve(site, browser))
     if reel and save_snapshot:
         print(write_snapshot(save_snapshot, reel.snapshot()))
 
 
 @contextmanager
-def viewing(address: str, session_id: str, browser: bool) -> Iterator[None]:
-    """Show a session from a child process, where the page takes no time from the caller."""
+def viewing(address: str, session_id: str, browser: bool) -> Iterator[Callable[[str], None]]:
+    """Show a session from a child process, where the page takes no time from the caller.
+
+    Yield a function that puts a line of text on the page, in place of the last.
+    """
     words = ["view", "--server", address, "--session", session_id, "--until-eof"]
     with subprocess.Popen(
         [
@@ -160,13 +165,35 @@ def viewing(address: str, session_id: str, browser: bool) -> Iterator[None]:
         if not (ready := child.stdout and child.stdout.readline()):
             raise PreconditionError("the viewer did not start")
         print(ready, end="", flush=True)
-        yield
+
+        def remark(line: str) -> None:
+            if child.stdin:
+                with suppress(BrokenPipeError):  # The viewer may have been stopped by itself.
+                    os.write(child.stdin.fileno(), f"{line}\n".encode())
+
+        yield remark
 
 
 def _refuse(subject: str, **unused: object) -> None:
     for name, value in unused.items():
         if value is not None:
             raise InvalidInputError(f"--{name} does not apply to {subject}")
+
+
+@asynccontextmanager
+async def _remarked(opening: "AbstractAsyncContextManager[LiveFeed]") -> "AsyncIterator[Feed]":
+    """Show each line of the standard input on the page, and stop when that is closed."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+
+    def read() -> None:
+        if lines := os.read(sys.stdin.fileno(), 1 << 16).decode().splitlines():
+            feed.remark = lines[-1]
+        elif loop.remove_reader(sys.stdin) and task:
+            task.cancel()
+
+    async with opening as feed:
+        loop.add_reader(sys.stdin, read)
+        yield feed
 
 
 @asynccontextmanager
@@ -179,12 +206,10 @@ async def _site(
         yield addresses, feed.run
 
 
-async def _serve(site: "AbstractAsyncContextManager[Site]", browser: bool, until_eof: bool) -> None:
+async def _serve(site: "AbstractAsyncContextManager[Site]", browser: bool) -> None:
     async with site as (addresses, run):
         loop, running = asyncio.get_running_loop(), asyncio.create_task(run())
         loop.add_signal_handler(signal.SIGTERM, running.cancel)
-        if until_eof:
-            loop.add_reader(sys.stdin, running.cancel)
         print(f"The viewer is at {addresses.page} (Ctrl-C stops it)", flush=True)
         if browser:  # some browsers' commands return only when their window is closed
             threading.Thread(target=webbrowser.open, args=[addresses.once], daemon=True).start()

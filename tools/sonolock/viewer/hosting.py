@@ -37,7 +37,7 @@ async def hosting(
     app.on_response_prepare.append(add_headers)
     root = f"/{guard.secret}"
     app.router.add_get(root, _to_index)
-    app.add_routes(web.route(route.method, root + route.path, route.handler) for route in routes)
+    app.add_routes(web.route(one.method, root + one.path, one.handler) for one in routes)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
     await runner.setup()
     try:

@@ -61,6 +61,7 @@ class LiveFeed(Feed):
         self._has_moved = asyncio.Event()
         self._sessions: tuple[Listed, ...] = ()
         self._trouble = ""
+        self.remark = ""  # from the program that started the viewer
 
     @property
     def watched(self) -> Watched:
@@ -71,6 +72,7 @@ class LiveFeed(Feed):
     def scene(self) -> Scene:
         if watched := self._watched:
             scene = watched.scene(f"{watched.session.id} on {self._address}")
+            scene = replace(scene, notice=scene.notice or self.remark)
             return replace(scene, session_id=watched.session.id, sessions=self._sessions)
         hold = Result(reasons=(HoldReason.DISCONNECTED,), detail=self._trouble)
         status, now_s = Status(SessionSettings()), time.monotonic()

@@ -1,76 +1,47 @@
 """The web server: the page's files, its stream of scenes, and its commands."""
 
 import asyncio
-import os
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from sonolock.core.errors import InvalidInputError, PreconditionError, SonolockError
+from sonolock.core.errors import InvalidInputError, SonolockError
 from sonolock.viewer.commands import OnPicture, PickTarget, SetWindow, parse_command
 from sonolock.viewer.duty import expected_duty
 from sonolock.viewer.feed import Feed
-from sonolock.viewer.guard import Guard, add_headers
+from sonolock.viewer.hosting import STATIC, Addresses, hosting, static
 from sonolock.viewer.pages import Gallery, Page
 from sonolock.viewer.refusals import describe_refusal
 from sonolock.viewer.transfers import download, upload
 
 C = TypeVar("C", SetWindow, PickTarget)
 
-HOST = "127.0.0.1"
-STATIC = Path(__file__).parent / "static"
 MAX_PAGES = 16
 MAX_COMMAND_BYTES = 4096
 PING_S = 30.0  # a page that stops answering pings no longer counts towards the limit on pages
 
 
-@dataclass(frozen=True)
-class Addresses:
-    """Where the page is."""
-
-    page: str
-    once: str  # leads to the page one time; this is what a browser's command line gets
-
-
-@asynccontextmanager
-async def serving(
-    feed: Feed, port: int, routes: Iterable[web.RouteDef] = ()
-) -> AsyncIterator[Addresses]:
-    """Serve the page on loopback. Port 0 takes a free one."""
-    guard, site = Guard(), _Site(feed)
-    app = web.Application(middlewares=[guard.check, _refusing], client_max_size=MAX_COMMAND_BYTES)
-    app.on_response_prepare.append(add_headers)
-    root = f"/{guard.secret}"
-    app.router.add_get(root, site.to_index)
-    app.router.add_get(f"{root}/", site.index)
-    app.router.add_get(f"{root}/scenes", site.scenes)
-    app.router.add_post(f"{root}/commands", site.command)
-    app.router.add_get(f"{root}/duty", site.duty)
-    app.router.add_get(f"{root}/slices", site.slices)
-    app.router.add_get(f"{root}/layout.png", site.layout)
-    app.router.add_post(f"{root}/save/{{what:snapshot|tracks}}", site.save)
-    app.router.add_post(f"{root}/load", site.load)
-    app.router.add_static(f"{root}/static", STATIC)
-    app.add_routes(web.route(route.method, root + route.path, route.handler) for route in routes)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, HOST, port).start()
-        except OSError as error:
-            raise PreconditionError(
-                f"cannot listen on port {port}: {os.strerror(error.errno or 0)}; "
-                "choose another with --port"
-            ) from None
-        origin = f"http://{HOST}:{runner.addresses[0][1]}"
-        yield Addresses(f"{origin}{root}/", f"{origin}/{guard.ticket}")
-    finally:
-        await runner.cleanup()
+def serving(
+    feed: Feed, port: int, more: Iterable[web.RouteDef] = ()
+) -> AbstractAsyncContextManager[Addresses]:
+    """Serve the page on loopback, with any routes that only this feed has."""
+    site = _Site(feed)
+    app = web.Application(middlewares=[_refusing], client_max_size=MAX_COMMAND_BYTES)
+    routes = [
+        static("/", "index.html"),
+        web.get("/scenes", site.scenes),
+        web.post("/commands", site.command),
+        web.get("/duty", site.duty),
+        web.get("/slices", site.slices),
+        web.get("/layout.png", site.layout),
+        web.post("/save/{what:snapshot|tracks}", site.save),
+        web.post("/load", site.load),
+        *(static(f"/static/{path.name}", path.name) for path in STATIC.iterdir()),
+    ]
+    return hosting(app, [*routes, *more], port)
 
 
 @web.middleware
@@ -85,12 +56,6 @@ class _Site:
     def __init__(self, feed: Feed) -> None:
         self._feed, self._gallery = feed, Gallery()
         self._pages = 0
-
-    async def to_index(self, request: web.Request) -> web.Response:
-        raise web.HTTPSeeOther(f"{request.path}/")
-
-    async def index(self, _: web.Request) -> web.FileResponse:
-        return web.FileResponse(STATIC / "index.html")
 
     async def scenes(self, request: web.Request) -> web.WebSocketResponse:
         if self._pages >= MAX_PAGES:

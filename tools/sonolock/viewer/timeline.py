@@ -9,7 +9,7 @@ from typing import Any
 
 from aiohttp import web
 
-from sonolock.core.errors import InvalidInputError, SonolockError
+from sonolock.core.errors import InvalidInputError
 from sonolock.core.journal import EntryKind, JournalEntry
 from sonolock.core.result import HoldReason
 from sonolock.motion.rule import BREATHING
@@ -120,15 +120,12 @@ class Timeline:
         return min(utc_s - self._start_utc_s, self._end_s)
 
     async def _send(self, _: web.Request) -> web.Response:
-        try:
-            return web.json_response(await asyncio.to_thread(self.describe))
-        except (SonolockError, OSError) as error:
-            return web.json_response({"refusal": str(error)})
+        return web.json_response(await asyncio.to_thread(self.describe))
 
     async def _find(self, request: web.Request) -> web.Response:
         """The page shows times in its browser's zone, which may not be this computer's."""
         try:
             zone = timezone(timedelta(minutes=int(request.query.get("east_min", 0))))
-            return web.json_response({"index": self.result_at(request.query.get("at", ""), zone)})
-        except (ValueError, OverflowError) as error:
-            return web.json_response({"refusal": str(error)})
+        except (ValueError, OverflowError):
+            raise InvalidInputError("east_min is no zone's offset from UTC") from None
+        return web.json_response({"index": self.result_at(request.query.get("at", ""), zone)})

@@ -1,6 +1,6 @@
-// Playing and scrubbing, and the spacing and rate of a file that does not state them.
+// Playing and scrubbing.
 
-import { byId, make, readNumber, setText, setTextOrHide } from "./dom.js";
+import { byId, setText, setTextOrHide } from "./dom.js";
 import { send } from "./link.js";
 import { drawTimeline, elapsed } from "./timeline.js";
 
@@ -40,22 +40,12 @@ export function setUpTransport() {
     event.preventDefault();
     if (!(event.repeat && action === toggle)) action();
   });
-  byId("scale").onsubmit = (event) => {
-    event.preventDefault();
-    send(() => {
-      const typed = [...byId("spacings").querySelectorAll("input")].map(readNumber);
-      if (typed.includes(null) && typed.some((mm) => mm !== null)) throw new RangeError("give the pixel size on every axis");
-      return { do: "scale", spacing_mm: typed.includes(null) ? null : typed, fps: readNumber(byId("fps")) };
-    });
-  };
 }
 
-export function drawTransport({ scene, axes }) {
+export function drawTransport({ scene }) {
   playback = scene.playback;
   byId("transport").hidden = !playback;
   setTextOrHide(byId("early-end"), scene.early_end);
-  byId("scale").hidden = !scene.scale;
-  if (scene.scale) drawScale(scene.scale, axes);
   if (!playback) return;
   if (scene.mode === "recording") drawTimeline(playback, seek);
   const { index, count, time_s, duration_s, playing } = playback;
@@ -65,19 +55,6 @@ export function drawTransport({ scene, axes }) {
   setText(byId("play"), playing ? "Pause" : "Play");
   const outOf = (now, last) => `${now.padStart(last.length)} / ${last}`;
   const times = scene.scale && !scene.scale.fps ? "" : `  ${outOf(time_s.toFixed(2), duration_s.toFixed(2))} s`;
-  const [unit, when] = scene.mode === "file" ? ["frame", times] : ["result", `  ${elapsed(time_s)}`];
-  setText(byId("position"), `${unit} ${outOf(String(index), String(count - 1))}${when}`);
-}
-
-/** What is known shows as a placeholder: a field that is left empty stays the file's to say. */
-function drawScale({ spacing_mm, fps }, axes) {
-  const spacings = byId("spacings");
-  if (spacings.children.length !== axes) {
-    const field = (name) => make("label", {}, `${name} `, make("input", { ariaLabel: `${name} pixel size` }), " mm");
-    spacings.replaceChildren(...[..."xyz".slice(0, axes)].map(field));
-  }
-  const known = [...Array.from({ length: axes }, (_, axis) => spacing_mm?.[axis]), fps];
-  byId("scale").querySelectorAll("input").forEach((input, n) => {
-    input.placeholder = known[n] ? Number(known[n].toPrecision(3)) : "?";
-  });
+  const frames = `frame ${outOf(String(index), String(count - 1))}${times}`;
+  setText(byId("position"), scene.mode === "file" ? frames : `${elapsed(time_s)}  result ${index}`);
 }
