@@ -110,9 +110,9 @@ def test_landmarks_are_named_judged_reseeded_and_removed(page, view, cine, shots
     click_pixel(page, shots[10].truth_px[0])
     expect(row(page, name)).not_to_contain_text("Near the fan's edge")
     expect(row(page, name)).to_contain_text("Tracking")
-    expect(row(page, name)).to_contain_text("in frame 10 (seed 2 of 2)")
+    expect(row(page, name)).to_contain_text("in frame 10 (2 of 2)")
     scrub_to(page, 9)  # The earlier track is kept.
-    expect(row(page, name)).to_contain_text(re.compile(r"3[45][.\d]*,(59|60)[.\d]* in frame 0"))
+    expect(row(page, name)).to_contain_text(re.compile(r"3[45][.\d]*, (59|60)[.\d]* in frame 0"))
     expect(row(page, name)).to_contain_text("Near the fan's edge")
 
     scrub_to(page, 20)
@@ -144,7 +144,7 @@ def test_a_file_is_asked_only_for_what_it_lacks(page, view, shots, tmp_path):
     expect(size).to_be_hidden()
     type_into(page.locator("#fps"), "10")
     page.get_by_role("button", name="Use these").click()
-    expect(page.locator("#in-force")).to_have_text("Pixels of 0.5\u00d70.5 mm, 10 Hz")
+    expect(page.locator("#measures")).to_be_hidden()
     expect(page.locator("#notice")).to_be_hidden()
     click_pixel(page, shots[0].truth_px[0])
     expect(row(page, "L1")).to_contain_text("Tracking")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from sonolock.core.errors import InvalidInputError, PreconditionError
 from sonolock.core.frame import Vector
+from sonolock.core.images import SAMPLE_S
 from sonolock.core.observation import State
 from sonolock.core.result import HoldReason, Result
 from sonolock.core.settings import SessionSettings, Window
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from sonolock.landmark.engine import Engine
 
 SLICE_S = 0.15  # of catching up, between two looks at what the user wants
+EXPORT_SLICE_S = 0.6  # longer, since the charts are built again after each
 
 
 class FileReel:
@@ -238,7 +240,7 @@ class FileReel:
         with typed_in("duration"):
             self._reference = rehearsal.zero(duration_s, index)
         if self.ndim == 2:  # A 3D target's own session takes a standard by itself.
-            self._tracks.set_witness(self._witness(rehearsal.recent(index)))
+            self._tracks.set_witness(self._witness(self._footage.leading_to(index, SAMPLE_S)))
 
     def _witness(self, frames: range) -> Run | None:
         """Return a session that is zeroed on the last of some frames, as a live one would be.
@@ -263,7 +265,7 @@ class FileReel:
         tracks = self._tracks
         if not tracks.seedings:
             raise PreconditionError("there are no tracks to export; place a landmark first")
-        if tracks.catch_up(self.count - 1, self._footage.frame, SLICE_S):
+        if tracks.catch_up(self.count - 1, self._footage.frame, EXPORT_SLICE_S):
             rehearsal = self._rehearsal()
             with writing_table(path, self.ndim, predicted=False) as write:
                 for index in range(tracks.start, self.count):

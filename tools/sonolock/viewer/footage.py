@@ -1,6 +1,7 @@
 """A file's images by number, and the spacing and rate at which they are tracked."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -73,6 +74,11 @@ class Footage:
 
     def time_of(self, index: int) -> float:
         return self.source.time_of(index) if self.scale.fps else index / PREVIEW_FPS
+
+    def leading_to(self, index: int, span_s: float) -> range:
+        """Return the frames of the seconds that end with one."""
+        first = bisect_left(range(index), self.time_of(index) - span_s, key=self.time_of)
+        return range(first, index + 1)
 
     def pixels(self, index: int) -> Pixels:
         """Read with one of two heads, since the screen and the tracker are often far apart."""

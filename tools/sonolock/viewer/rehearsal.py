@@ -1,6 +1,5 @@
 """A file's kept positions, judged against a reference and a window as a session would."""
 
-from bisect import bisect_left
 from dataclasses import replace
 
 import numpy as np
@@ -67,11 +66,6 @@ class Rehearsal:
             from_plan=next(filter(None, (result.from_plan for result in found.results)), None),
         )
 
-    def recent(self, index: int) -> range:
-        """Return the frames, up to one, that a session would still remember."""
-        time_of = self._footage.time_of
-        return range(bisect_left(range(index), time_of(index) - LONGEST_S, key=time_of), index + 1)
-
     def zero(self, duration_s: float, index: int) -> Reference:
         """Return the mean position over the seconds up to a frame."""
         names = self._tracks.seedings
@@ -79,7 +73,7 @@ class Rehearsal:
             raise PreconditionError("nothing to zero: track a landmark first")
         if self._tracks.end <= index:
             raise PreconditionError("cannot zero until tracking has reached this frame")
-        for earlier in self.recent(index):
+        for earlier in self._footage.leading_to(index, LONGEST_S):
             self.result(earlier, self._tracks.at(earlier))
         return self._estimator.average(names, duration_s, self._footage.source.geometry)
 

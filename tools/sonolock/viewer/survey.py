@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
+from sonolock.core.errors import SonolockError
 from sonolock.core.frame import Frame, Geometry, Vector
 from sonolock.core.images import SAMPLE_S, FrameMaker
 from sonolock.core.observation import State, Suggestion
@@ -70,6 +71,7 @@ class Scout:
 
     def __init__(self) -> None:
         self.survey: Survey | None = None
+        self.failure = ""
         self._frames: list[Frame] | None = None  # while they are gathered and looked at
         self._working: asyncio.Task[tuple[Survey, Session]] | None = None
         self._follower: Session | None = None
@@ -83,7 +85,7 @@ class Scout:
         return frames[-1].captured_at_s - frames[0].captured_at_s if frames else None
 
     def start(self) -> None:
-        self._frames, self._working = [], None
+        self._frames, self._working, self.failure = [], None, ""
 
     def stop(self) -> None:
         self.survey = self._frames = self._working = self._follower = None
@@ -97,13 +99,19 @@ class Scout:
         if needs_landmarks and self._frames is None and time_s > self._seen_at_s + GONE_S:
             self.start()
         if self._working and self._working.done():
-            (self.survey, self._follower), self._seen_at_s = self._working.result(), time_s
-            self._frames = self._working = None
+            self._finish(self._working, time_s)
         elif self._frames is not None and not self._working:
             self._frames = sampled([*self._frames, grey_copy(frame)])
             if (self.watched_s or 0) >= SAMPLE_S:
                 self._working = asyncio.create_task(asyncio.to_thread(_survey, self._frames))
         return self._follow(frame)
+
+    def _finish(self, work: asyncio.Task[tuple[Survey, Session]], time_s: float) -> None:
+        self.stop()
+        try:
+            (self.survey, self._follower), self._seen_at_s = work.result(), time_s
+        except SonolockError as error:  # The page must go on, and it is no use trying again.
+            self.failure, self._seen_at_s = f"No landmarks can be suggested: {error}", math.inf
 
     def _follow(self, frame: Frame) -> dict[int, Vector]:
         landmarks = self._follower.track(frame).landmarks if self._follower else {}

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Self
 
-from sonolock.client import AsyncSession, AsyncWatcher, Update
+from sonolock.client import AsyncSession, AsyncWatcher, UnavailableError, Update
 from sonolock.core.errors import NotFoundError, PreconditionError, SonolockError
 from sonolock.core.observation import SeedReport
 from sonolock.core.result import HoldReason, Result
@@ -19,7 +19,6 @@ from sonolock.viewer.commands import Command, typed_in
 from sonolock.viewer.feed import Feed
 from sonolock.viewer.history import Sample
 from sonolock.viewer.plans import window_of
-from sonolock.viewer.refusals import plain
 from sonolock.viewer.scene import Mode, Scene, Still
 from sonolock.viewer.survey import Scout, untaken
 from sonolock.viewer.targets import library_for
@@ -70,7 +69,7 @@ class Watched:
             time.monotonic(),
             self._still,
             self._reports,
-            notice=self.info.storage_error,
+            notice=self.info.storage_error or self._scout.failure,
             survey=self._scout.survey,
             surveyed_s=self._scout.watched_s,
             pages=self._pages,
@@ -144,6 +143,7 @@ class Watched:
         data, plan = await asyncio.to_thread(fitting_snapshot, command.path, ndim)
         for name in self.info.landmarks:
             await self._own(command.page, session.remove_landmark(name), Subject.LANDMARKS)
+        self._scout.stop()
         loading = session.load_snapshot(data)
         await self._own(command.page, loading, Subject.LANDMARKS, Subject.REFERENCE, Subject.ARMING)
         if window := window_of(plan, self.info.settings):
@@ -178,7 +178,8 @@ class Watched:
             return result
         if isinstance(self._trouble, NotFoundError):
             return replace(result, reasons=(HoldReason.SHUTDOWN,), detail="the server has lost it")
-        return replace(result, detail=plain(self._trouble) if self._trouble else "")
+        is_refused = self._trouble and not isinstance(self._trouble, UnavailableError)
+        return replace(result, detail=str(self._trouble) if is_refused else "")
 
     async def _follow(self) -> None:
         while True:

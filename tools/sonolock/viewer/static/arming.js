@@ -18,12 +18,11 @@ export function setUpArming(redraw) {
   arm.addEventListener("keydown", ({ key, repeat }) => {
     if ([" ", "Enter"].includes(key) && !repeat) pressed = offered;
   });
-  // The click, if there is one, comes straight after the release.
-  for (const type of ["pointerup", "pointercancel", "keyup"]) {
-    addEventListener(type, ({ pointerType, target }) => {
-      if (pointerType !== "touch" || target !== arm) setTimeout(() => (pressed = undefined));
-    });
-  }
+  // A press that slides off the button, or loses the focus, ends with no click.
+  const release = () => setTimeout(() => (pressed = undefined));
+  addEventListener("pointerup", ({ target }) => target !== arm && release());
+  addEventListener("pointercancel", release);
+  arm.addEventListener("blur", () => arm.matches(":active") || release());
   arm.addEventListener("click", async () => {
     const quoted = pressed === undefined ? offered : pressed;
     pressed = undefined;

@@ -10,6 +10,7 @@ const MOST_LINES = 3;
 let seen = null; // the epoch and revision up to which changes have been taken in
 let unseen = new Map(); // the latest of each kind by each author
 let known = null; // the window as the user last knew it
+let passedOn = []; // the fields whose limits were someone else's when the user last set the window
 let latest = null;
 let appearedAt = -Infinity;
 
@@ -23,6 +24,9 @@ export function setUpChanges(redraw) {
 export function forgetChanges() {
   [unseen, known] = [new Map(), latest.window];
 }
+
+/** Setting the window sends every limit, but makes only the typed ones the user's own. */
+export const notePassedOn = (ids) => (passedOn = ids);
 
 /** How long ago the last change that was not this page's came onto the screen. */
 export const sinceChangeMs = () => performance.now() - appearedAt;
@@ -58,16 +62,19 @@ export function drawChanges({ scene, axes }) {
 function takeIn(scene) {
   const news = scene.changes.filter(({ revision }) => revision > seen.revision);
   if (news.filter(({ page }) => page === PAGE).length < scene.revision - seen.revision) appearedAt = performance.now();
-  for (const change of news.filter(({ subject }) => subject !== "arming")) {
+  for (const change of news.filter(({ subject, author }) => author && subject !== "arming")) {
     if (change.page !== PAGE) unseen.set(sentenceOf(change), change);
-    else if (["window", "reference"].includes(change.subject)) {
+    else if (change.subject === "reference" || (change.subject === "window" && !passedOn.length)) {
       unseen = new Map([...unseen].filter(([, { subject }]) => subject !== change.subject));
     }
   }
-  if (news.findLast(({ subject }) => subject === "window")?.page === PAGE) known = scene.window;
+  if (news.findLast(({ subject }) => subject === "window")?.page === PAGE) {
+    const limits = (side) => [0, 1, 2].map((axis) => limitOf(passedOn.includes(`${side}-${axis}`) ? known : scene.window, side, axis));
+    known = { low_mm: limits("low"), high_mm: limits("high") };
+  }
 }
 
-const sentenceOf = (change) => `⚠ ${authorOf(change).replace(/^(a |another |the )/, (word) => word[0].toUpperCase() + word.slice(1))} ${change.what}`;
+const sentenceOf = (change) => `⚠ ${authorOf(change).replace(/^(a |another )/, (word) => word[0].toUpperCase() + word.slice(1))} ${change.what}`;
 
 function movedLimits(scene, axes) {
   const moves = [];

@@ -97,7 +97,6 @@ function drawHealth({ scene, samples, marks, isCurrent }) {
   const apces = marks.map((mark) => mark.apce).filter((apce) => apce !== null);
   const series = perLandmark(scene, (name) => runsOf(scene, samples, (sample) => pointOf(sample, name)?.apce));
   byId("apce").hidden = scene.isVolume;
-  byId("health").style.flexGrow = scene.isVolume ? 1.6 : "";
   show("apce", series, { least: [0, 20] }, apces.length && Math.min(...apces).toFixed(0));
 
   const runs = runsOf(scene, samples, ({ latency_s }) => latency_s && latency_s * 1000);

@@ -20,9 +20,10 @@ function adviceOf({ shift_mm, turn_deg, is_same_phase, is_matched }) {
   const sense = (deg, axis) => (isFlat ? (deg > 0 ? "clockwise" : "anticlockwise") : `about ${deg > 0 ? "+" : "−"}${"xyz"[axis]}`);
   const parts = (values, least, unit, words) =>
     values.flatMap((value, axis) => (Math.abs(value) < least ? [] : `${Math.abs(value).toFixed(0)}${unit} ${words(value, axis)}`));
-  const moves = [...parts(shift_mm, LEAST_MM, " mm", way), ...parts(turn_deg, LEAST_DEG, "°", sense)];
-  if (!moves.length) return "Hold the probe still, and let the patient breathe";
-  return `Move the probe ${is_same_phase ? "" : "about "}${moves.join(", ")}${is_same_phase ? "" : "; then hold it still"}`;
+  const [shift, turn] = [parts(shift_mm, LEAST_MM, " mm", way), parts(turn_deg, LEAST_DEG, "°", sense)].map((words) => words.join(", "));
+  // The rotation is about the anatomy, so it carries the probe sideways as well as tilting it.
+  const moves = [shift && `move it ${is_same_phase ? "" : "roughly "}${shift}`, turn && `swing it ${turn} round the cross`].filter(Boolean);
+  return moves.length ? `Probe: ${[...moves, "then hold it still"].join(", ")}` : "Hold the probe still, and let the patient breathe";
 }
 
 /** The anatomy's middle is a cross, and its planned place a square. The arrow is the probe's move. */

@@ -22,7 +22,7 @@ const NEXT = {
   geometry_changed: "re-seed or remove each landmark, then zero again",
   scene_changed: "put the probe and the zoom back as they were, or set up and zero again",
   no_landmarks: "accept a suggested landmark, or click a vessel",
-  unfit_landmark: "see the landmark's warning, and move it to a vessel or clear the calipers from it",
+  unfit_landmark: "see its warning, and move it to a vessel or clear the calipers from it",
   view_unmatched: "move the probe as the image shows and let the patient breathe freely, or zero again",
   too_few_tracking: "check the probe's contact; if a landmark stays lost, re-seed or remove it",
   too_few_agreeing: "look for a ring that has left its vessel, and re-seed or remove it",
@@ -39,10 +39,12 @@ const NEXT = {
   expired: "if this lasts, check the network and the load on this computer",
   offline: "",
 };
+// The page edits nothing while the session is armed.
+const NEED_EDITS = ["unfit_landmark", "too_few_agreeing", "unobserved_axis", "no_target", "no_reference", "no_window"];
 // A file cannot be mended at the scanner, nor armed, so it is only led through the set-up.
 const OF_SET_UP = ["shutdown", "disconnected", "no_landmarks", "unfit_landmark", "no_reference", "no_window"];
 const IN_FILES = {
-  no_landmarks: "click a vessel, or click Suggest",
+  no_landmarks: "click a vessel, or click Suggest and accept a suggestion",
   no_reference: "play a breath or two, then click Zero here",
 };
 
@@ -57,7 +59,7 @@ export function causesOf(scene, leftOut = []) {
   const isOver = scene.reasons.includes("shutdown");
   const codes = isOver ? ["shutdown"] : codesOf(scene).filter((code) => !leftOut.includes(code));
   const words = codes.map((code) => (code === "disarmed" ? disarmingOf(scene) : (REASONS[code] ?? code)));
-  return [...words, scene.detail].filter(Boolean).join(" · ");
+  return [...words, named(scene.detail)].filter(Boolean).join(" · ");
 }
 
 export function nextStepOf(scene) {
@@ -69,8 +71,7 @@ export function nextStepOf(scene) {
   if (scene.scale && !scene.scale.spacing_mm && scene.regions_px.length) return "click a vessel inside a dashed outline";
   if (scene.scale && !(scene.scale.spacing_mm && (scene.scale.fps || scene.playback.count === 1))) return "type what the file does not state, under the image";
   if (first === "no_landmarks" && scene.isVolume) return "click the target's centre in the slices";
-  // Landmarks cannot be edited under an armed session.
-  const needsEdit = scene.armed && /re-seed|move it|zero again|empty/.test(NEXT[first] ?? "");
+  const needsEdit = scene.armed && NEED_EDITS.includes(first);
   const step = (scene.mode === "file" && IN_FILES[first]) || NEXT[first] || (isLive ? NEXT.expired : "");
   return needsEdit ? `${step} (disarm first)` : step;
 }
@@ -91,5 +92,8 @@ const PASSING = ["dwell", "out_of_window", "predicted_out_of_window", "no_breath
 
 export function authorOf({ author, page }) {
   if (page) return page === PAGE ? "you" : "another page of this viewer";
-  return author.replace(/^anonymous@(ipv\d:)?(.*)/, (_, __, host) => `a program at ${host.replace(/%5[BD]/g, "")}`) || "the session itself";
+  return named(author) || "the session itself";
 }
+
+/** A server with no access file knows its callers only by their addresses. */
+const named = (text) => text.replace(/anonymous@(?:ipv\d:)?(\S*)/, (_, host) => `a program at ${host.replace(/%5[BD]/g, "")}`);

@@ -12,7 +12,7 @@ import { STATES, WARNINGS, bound } from "./words.js";
 const rows = new Map();
 let selected = null; // the landmark that the next click re-seeds
 let shown = null; // the view on the screen, which is the one that a press means
-let tallest = { key: "", px: 0 };
+let grownFor = ""; // the landmarks and the screen for which the table has its height
 let redraw;
 
 export const selection = () => selected;
@@ -67,14 +67,16 @@ export function drawLandmarks(view) {
     const mark = isCurrent ? marks.find((mark) => mark.name === name) : { state: "old" };
     fill(rows.get(name), view, name, mark ?? { state: "absent" });
   }
-  keepHeight(byId("landmarks").querySelector("table"), `${innerWidth} ${scene.names.length}`);
+  const warned = byId("rows").querySelectorAll(".warnings:not([hidden])").length;
+  setTextOrHide(byId("warned"), warned ? `⚠ ${warned} of ${scene.names.length}` : "");
+  keepHeight(byId("landmarks").querySelector("table"), JSON.stringify([innerWidth, innerHeight, scene.names, scene.reports]));
 }
 
 /** The table grows to show every warning. If it also shrank, the image would pump as they came and went. */
 function keepHeight(table, key) {
-  if (key !== tallest.key) table.style.minHeight = "";
-  tallest = { key, px: table.offsetHeight };
-  table.style.minHeight = `${tallest.px}px`;
+  if (key !== grownFor) table.style.minHeight = "";
+  grownFor = key;
+  table.style.minHeight = `${table.offsetHeight}px`;
 }
 
 function hintOf({ scene, canEdit, ball }) {
@@ -112,7 +114,7 @@ function fill(row, { scene, canEdit }, name, mark) {
   setText(error, mark.bound_mm ? bound(mark.bound_mm) : "—");
   setText(apce, mark.apce?.toFixed(0) ?? "—");
   fillPlaced(placed, report, scene.placed.filter((one) => one.name === name), scene.playback?.index);
-  setTextOrHide(warnings, [...codes].map((code) => `⚠ ${WARNINGS[code] ?? code}`).join("  "));
+  setTextOrHide(warnings, warningOf([...codes]));
   for (const button of actions.children) {
     button.disabled = !canEdit;
     button.hidden = scene.mode === "recording" || (scene.isVolume && button.name === "reseed");
@@ -120,13 +122,20 @@ function fill(row, { scene, canEdit }, name, mark) {
   actions.firstChild.ariaPressed = name === selected;
 }
 
+/** List every cause, but give advice only for the first that has any. */
+function warningOf(codes) {
+  const parts = codes.map((code) => (WARNINGS[code] ?? code).split(": "));
+  const advice = parts.find((part) => part[1])?.[1];
+  return codes.length ? `⚠ ${parts.map(([cause]) => cause).join(" · ")}${advice ? `: ${advice}` : ""}` : "";
+}
+
 /** In a file, show the click that the frame on the screen follows from, as `sonolock track` would take it. */
 function fillPlaced(cell, report, clicks, index) {
   const click = clicks.findLast((one) => one.index <= index) ?? clicks[0];
   const quality = report ? `quality ${report.quality.toFixed(2)}` : "";
-  const where = click ? `${click.point_px.join(",")} in frame ${click.index}` : "";
-  const among = clicks.length > 1 ? ` (seed ${clicks.indexOf(click) + 1} of ${clicks.length})` : "";
+  const where = click ? `${click.point_px.map((px) => Number(px.toFixed(1))).join(", ")} in frame ${click.index}` : "";
+  const among = clicks.length > 1 ? ` (${clicks.indexOf(click) + 1} of ${clicks.length})` : "";
   if (cell.textContent === quality + where + among) return;
-  const link = click ? [make("button", { name: "seek", value: click.index, title: "Go to that frame" }, where)] : [];
-  cell.replaceChildren(quality, ...link, among);
+  const link = click ? [make("button", { name: "seek", value: click.index, title: `The clicked pixel; ${quality}. Click to go to its frame.` }, where)] : [];
+  cell.replaceChildren(make("small", {}, quality), ...link, among);
 }

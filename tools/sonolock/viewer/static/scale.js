@@ -29,8 +29,7 @@ function readScale() {
 }
 
 export function drawScale({ scene, axes }) {
-  form.hidden = !scene.scale;
-  if (!scene.scale) return;
+  if (!scene.scale) return; // the file states its own, or this is no file
   const { spacing_mm, fps } = scene.scale;
   if (byId("sizes").childElementCount !== axes) byId("sizes").replaceChildren("Pixel size", ...[..."xyz".slice(0, axes)].map(newField));
   const brief = (value) => Number(value.toPrecision(4));
@@ -40,7 +39,7 @@ export function drawScale({ scene, axes }) {
   byId("change-measures").ariaPressed = isChanging;
   byId("sizes").hidden = Boolean(spacing_mm) && !isChanging;
   byId("rate").hidden = scene.playback.count === 1 || (Boolean(fps) && !isChanging);
-  byId("use-measures").hidden = byId("sizes").hidden && byId("rate").hidden;
+  form.hidden = byId("sizes").hidden && byId("rate").hidden;
 }
 
 function newField(name, axis) {

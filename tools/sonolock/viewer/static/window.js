@@ -1,6 +1,6 @@
 // The window's limits: those in force, those being typed or dragged, and the duty cycle they give.
 
-import { isChanged, limitOf } from "./changes.js";
+import { isChanged, limitOf, notePassedOn } from "./changes.js";
 import { byId, make, readNumber, setText } from "./dom.js";
 import { preview, send } from "./link.js";
 import { axisNames } from "./words.js";
@@ -51,6 +51,7 @@ export function setUpWindow(onChange) {
   redraw = onChange;
   byId("window").addEventListener("submit", (event) => {
     event.preventDefault();
+    notePassedOn([...limits.querySelectorAll(".changed:not(.draft)")].map(({ id }) => id));
     send(readWindow);
   });
   limits.addEventListener("input", ({ target }) => {
