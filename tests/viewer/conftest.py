@@ -1,13 +1,15 @@
 import shutil
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from sonolock.phantom.liver import Phantom, PhantomSettings
+from tests.plan.days import phantom_day
 from tests.serving import client, server  # noqa: F401
-from tests.viewer.helpers import FPS, PATIENCE_MS, SPACING_MM, Viewer, write_cine
+from tests.viewer.helpers import FPS, PATIENCE_MS, SPACING_MM, Viewer, armed, write_cine
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -41,6 +43,22 @@ def view():
     """Start `sonolock view` with some arguments, until the end of the test."""
     with ExitStack() as stack:
         yield lambda *words: stack.enter_context(Viewer("view", "--no-browser", *words))
+
+
+@pytest.fixture
+def live(page, view, server, client, shots):  # noqa: F811
+    with armed(client, shots) as (session, scanner):
+        viewer = view("--server", server.address, "--session", session.id)
+        page.goto(viewer.url)
+        expect(page.locator("#verdict")).to_have_text("BEAM ON")
+        yield SimpleNamespace(session=session, scanner=scanner, viewer=viewer)
+
+
+@pytest.fixture(scope="session")
+def breathing():
+    """Twelve seconds of a scanner's screen, 320x240, and the vessels in its first frame."""
+    frames, points_px, _ = phantom_day(0, 12)
+    return SimpleNamespace(frames=frames, points_px=list(points_px.values()))
 
 
 @pytest.fixture(scope="session")

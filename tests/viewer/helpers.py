@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import cycle
 from urllib.parse import urlsplit
@@ -18,7 +19,8 @@ from playwright.sync_api import expect
 from pydicom import Dataset
 from pydicom.uid import UltrasoundMultiFrameImageStorage, generate_uid
 
-from sonolock.client import SonolockError
+from sonolock.client import Frame, SonolockError, Window
+from tests.serving import wait_for
 
 PATIENCE_MS = 30_000
 SLIDER_KNOB_PX = 16
@@ -99,6 +101,19 @@ class Scanner:
         self.stop()
 
 
+@contextmanager
+def armed(client, shots):
+    """A session whose beam is on."""
+    with client.session(window=Window((-3, -3), (3, 3)), **LAX) as session:
+        first = Frame(shots[0].frame.pixels, shots[0].frame.geometry, time.monotonic())
+        session.init_landmarks(first, {"vessel": tuple(shots[0].truth_px[0])})
+        with Scanner(session, [shot.frame for shot in shots[:2]]) as scanner:
+            wait_for(lambda: scanner.sent)
+            session.arm(session.zero_here().revision)
+            wait_for(lambda: session.latest.beam_on)
+            yield session, scanner
+
+
 def write_cine(path, pixels, regions):
     """A scanner's export. Each region is its first column, its last, and its spacing."""
     dataset = Dataset()
@@ -120,6 +135,38 @@ def click_pixel(page, point_px, size_px=(256, 224), **options):
     box = canvas.bounding_box()
     x, y = (np.add(point_px, 0.5) / size_px * (box["width"], box["height"])).tolist()
     canvas.click(position={"x": x, "y": y}, **options)
+
+
+def drag(locator, start, end):
+    """Drag the mouse between two places, given as shares of an element's width and height."""
+    box, mouse = locator.bounding_box(), locator.page.mouse
+    start, end = [
+        (box["x"] + x * box["width"], box["y"] + y * box["height"]) for x, y in (start, end)
+    ]
+    mouse.move(*start)
+    mouse.down()
+    mouse.move(*end, steps=4)
+    mouse.up()
+
+
+def downloaded(page, button, path):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=button).click()
+    download.value.save_as(path)
+    return path
+
+
+def load_snapshot(page, path):
+    with page.expect_file_chooser() as chooser:
+        page.click("#load")
+    chooser.value.set_files(path)
+
+
+def settled(reel, index):
+    """Return a file's scene once tracking has reached it."""
+    while (scene := reel.scene(index)).busy:
+        assert not scene.still.landmarks
+    return scene
 
 
 def drawn_at(canvas):

@@ -28,12 +28,7 @@ from sonolock.viewer.pictures import planes_of
 from sonolock.viewer.player import Player
 from sonolock.viewer.scene import Mode, Scale, Scene, Still
 from sonolock.viewer.site import STATIC
-
-
-def settled(reel, index):
-    while (scene := reel.scene(index)).busy:
-        assert not scene.still.landmarks
-    return scene
+from tests.viewer.helpers import settled
 
 
 def test_scrubbing_in_any_order_gives_the_results_of_track(cine, shots, monkeypatch):
@@ -149,3 +144,5 @@ def test_a_slow_page_skips_to_the_newest_scene(cine):
 def test_the_page_has_words_for_every_code():
     named = set(re.findall(r"^  (\w+): ", (STATIC / "words.js").read_text("utf-8"), re.MULTILINE))
     assert {*HoldReason, *SeedWarning, *State, *Mode} <= named
+    advised = re.findall(r"^  (\w+): ", (STATIC / "holds.js").read_text("utf-8"), re.MULTILINE)
+    assert set(HoldReason) <= set(advised)

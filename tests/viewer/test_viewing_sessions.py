@@ -3,9 +3,6 @@ import io
 import math
 import re
 import signal
-import time
-from contextlib import contextmanager
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,6 +16,7 @@ from tests.viewer.helpers import (
     LAX,
     SPACING_MM,
     Scanner,
+    armed,
     click_pixel,
     go_to,
     note_commands,
@@ -29,30 +27,6 @@ from tests.viewer.helpers import (
     type_into,
     zero_here,
 )
-
-WINDOW = Window((-3, -3), (3, 3))
-
-
-@contextmanager
-def armed(client, shots):
-    """A session whose beam is on."""
-    with client.session(window=WINDOW, **LAX) as session:
-        first = Frame(shots[0].frame.pixels, shots[0].frame.geometry, time.monotonic())
-        session.init_landmarks(first, {"vessel": tuple(shots[0].truth_px[0])})
-        with Scanner(session, [shot.frame for shot in shots[:2]]) as scanner:
-            wait_for(lambda: scanner.sent)
-            session.arm(session.zero_here().revision)
-            wait_for(lambda: session.latest.beam_on)
-            yield session, scanner
-
-
-@pytest.fixture
-def live(page, view, server, client, shots):
-    with armed(client, shots) as (session, scanner):
-        viewer = view("--server", server.address, "--session", session.id)
-        page.goto(viewer.url)
-        expect(page.locator("#verdict")).to_have_text("BEAM ON")
-        yield SimpleNamespace(session=session, scanner=scanner, viewer=viewer)
 
 
 def test_a_session_is_set_up_and_armed_without_code(page, view, server, client, shots):
@@ -69,6 +43,8 @@ def test_a_session_is_set_up_and_armed_without_code(page, view, server, client, 
 
         set_window(page, x=("", ""), y=("-3", "3mm"))  # a slip must not open that side
         expect(page.locator("#refusal")).to_contain_text("y high limit: “3mm” is not a number")
+        type_into(page.get_by_label("y high limit"), "3")
+        expect(page.locator("#refusal")).to_be_hidden()
         set_window(page, y=("3", "-3"))
         expect(page.locator("#refusal")).to_contain_text("y low limit: 3 mm must be below")
         set_window(page, y=("-3", "2,5"))
@@ -104,7 +80,7 @@ def test_a_session_is_set_up_and_armed_without_code(page, view, server, client, 
         expect(page.locator("#verdict")).to_have_text("HOLD")
         expect(page.locator("#why")).to_have_text("Outside the window")
         page.click("#disarm")
-        expect(page.locator("#armed")).to_contain_text("Disarmed")
+        expect(page.locator("#armed")).to_contain_text("Disarmed by you")
         row(page, "L1").get_by_role("button", name="Remove").click()
         wait_for(lambda: not session.info().landmarks)
 
@@ -164,6 +140,10 @@ def test_the_page_holds_when_the_server_dies(page, view, shots):
         expect(page.locator("#why")).to_contain_text("No connection to the server")
         expect(page.locator("#verdict")).to_have_text("HOLD")
         expect(page.locator("#armed")).to_contain_text("Unknown")
+        page.click("#disarm")
+        expect(page.locator("#refusal span")).to_have_text("Not done. The server does not answer")
+        expect(page.locator("#why")).to_have_text("No connection to the server")
+        expect(page.locator("#next")).to_contain_text("sonolock serve")
 
 
 def test_a_hung_page_turns_to_hold_and_delays_nothing(page, live):

@@ -15,6 +15,7 @@ from sonolock.scene.scene import Scene
 from sonolock.scene.screen import Fan
 
 _STEP_CELLS = 3  # mobility is measured only about every 10 mm, so a finer map would add nothing
+_RIM_CELLS = 5  # of tissue, which the scene leaves out at the fan's edge
 _NOISE_GREY, _MARK_GREY = 10, 60
 
 
@@ -43,10 +44,12 @@ def layout_of(frames: Sequence[Frame]) -> Pixels:
     for frame in frames:
         scene.show(frame)
         scene.learn({})
+    is_off_fan = np.zeros(parts.shape, bool)
     if scene.tissue:
         fan, model = scene.tissue
         parts[fan.box] = _tissue(fan, model, parts[fan.box].shape)
-    is_off_fan = (parts == Part.UNKNOWN) & bool(scene.tissue)
+        rim = np.ones([round(2 * _RIM_CELLS * px) for px in fan.cell_px[::-1]], np.uint8)
+        is_off_fan = np.asarray(cv2.dilate(parts, rim) == Part.UNKNOWN)
     parts[_marks(frames, is_off_fan)] = Part.OVERLAY
     return parts
 

@@ -24,7 +24,7 @@ export function drawCharts(view) {
 function drawMotion({ scene, samples, axes, isCurrent, canEdit }) {
   const charts = byId("axes");
   if (charts.children.length !== axes) charts.replaceChildren(...Array.from({ length: axes }, newChart));
-  const canDrag = canEdit && scene.has_reference;
+  const canDrag = canEdit && scene.has_reference && samples.length > 0;
   charts.classList.toggle("editable", canDrag);
   const note = scene.has_reference
     ? `Target with its 95% bound, in ${scene.in_room ? "room (IEC 61217)" : "image"} axes`

@@ -25,7 +25,7 @@ export function drawSteps(view) {
     landmarks: scene.names.length > 0 && !has("unfit_landmark", "awaiting_motion", "geometry_changed"),
     reference: scene.has_reference && !has("view_unmatched", "scene_changed"),
     window: Boolean(scene.window) && !has("no_window", "unobserved_axis") && !hasDraft(),
-    arming: scene.armed,
+    arming: scene.armed || scene.mode !== "live",
   };
   const next = canEdit && Object.keys(done).find((step) => !done[step]);
   for (const [step, isDone] of Object.entries(done)) {

@@ -43,12 +43,13 @@ function captionOf(port) {
   return `${size_px.join("×")} px, ${spacing ? `${spacing} mm` : "spacing unknown"}`;
 }
 
-function drawRulers(pen, { size, corner, pxPerMm }) {
+function drawRulers(pen, { size, whole, corner, pxPerMm }) {
   const halfStepMm = roundStep(44 / pxPerMm) / 2;
   const halfStep = halfStepMm * pxPerMm;
   for (const axis of [0, 1]) {
     const turned = (along, across) => (axis ? [across, along] : [along, across]);
-    for (let n = Math.floor(-corner[axis] / halfStep) + 1; n * halfStep + corner[axis] < size[axis]; n++) {
+    const end = Math.min(size[axis] - corner[axis], whole[axis]);
+    for (let n = Math.max(Math.floor(-corner[axis] / halfStep), 0) + 1; n * halfStep < end; n++) {
       const at = Math.round(n * halfStep + corner[axis]) + 0.5;
       line(pen, [turned(at, 0), turned(at, n % 2 ? 4 : 8)], INK.dim);
       if (n % 2 || at < 40 || at > size[axis] - 14) continue;

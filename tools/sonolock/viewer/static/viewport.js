@@ -9,7 +9,7 @@ const ZOOM_STEP = 1.5;
 
 const stage = byId("stage");
 let zoom = 1;
-let centre = [0.5, 0.5, 0.5]; // as shares of each axis; a volume's slices have it in common
+const centre = [0.5, 0.5, 0.5]; // as shares of each axis; a volume's slices have it in common
 let ports = [];
 let pointer = null;
 let redraw;
@@ -38,8 +38,8 @@ export function arrange(planes) {
 }
 
 function portOf(plane, canvas, whole, cell) {
-  const size = whole.map((side, n) => Math.max(1, Math.min(side, Math.floor(cell[n]))));
-  const corner = whole.map((side, n) => clamp(size[n] / 2 - centre[plane.axes[n]] * side, size[n] - side, 0));
+  const size = zoom > 1 ? cell.map((side) => Math.max(1, Math.floor(side))) : whole;
+  const corner = whole.map((side, n) => size[n] / 2 - centre[plane.axes[n]] * side);
   Object.assign(canvas.style, { width: `${size[0]}px`, height: `${size[1]}px` });
   return {
     ...{ plane, canvas, whole, size, corner },
@@ -54,8 +54,10 @@ function portOf(plane, canvas, whole, cell) {
 /** Return the pixel under the pointer, if that is over this port. */
 export function pixelUnderPointer(port) {
   const found = pointer && locate(pointer);
-  return found?.port === port ? port.toPixel(found.place) : null;
+  return found?.port === port && isOnImage(found) ? port.toPixel(found.place) : null;
 }
+
+const isOnImage = ({ port: { corner, whole }, place }) => place.every((at, n) => corner[n] <= at && at <= corner[n] + whole[n]);
 
 function locate({ target, clientX, clientY }) {
   const port = ports.find(({ canvas }) => canvas === target);
@@ -66,10 +68,11 @@ function locate({ target, clientX, clientY }) {
 /** Scale the picture about a place on a port, and then move it by some screen pixels. */
 function transform({ plane, whole, size, corner }, place, factor, by = [0, 0]) {
   const ratio = clamp(zoom * factor, 1, MOST_ZOOM) / zoom;
-  zoom = clamp(zoom * factor, 1, MOST_ZOOM);
+  zoom = clamp(Number((zoom * factor).toFixed(6)), 1, MOST_ZOOM);
   plane.axes.forEach((axis, n) => {
-    centre[axis] = (place[n] - corner[n]) / whole[n] - (place[n] + by[n] - size[n] / 2) / (whole[n] * ratio);
+    centre[axis] = clamp((place[n] - corner[n]) / whole[n] - (place[n] + by[n] - size[n] / 2) / (whole[n] * ratio), 0, 1);
   });
+  if (zoom === 1) centre.fill(0.5);
   arrange(ports.map((port) => port.plane)); // the next event may come before the next drawing
   redraw();
 }
@@ -99,7 +102,7 @@ export function setUpViewport(onChange, onPress) {
     const found = locate(event);
     if (!found) return;
     event.target.setPointerCapture(event.pointerId);
-    press = { from: [event.clientX, event.clientY], click: onPress(found, event) };
+    press = { from: [event.clientX, event.clientY], click: isOnImage(found) ? onPress(found, event) : null };
   });
   stage.addEventListener("pointermove", (event) => {
     pointer = event;
