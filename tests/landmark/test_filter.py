@@ -49,7 +49,7 @@ def respond(ccf, template, search):
 def test_the_filter_is_the_dense_solution_of_equation_1(context):
     ccf = CorrelationFilter(replace(TINY, context=context))
     template, search = np.random.default_rng(0).normal(size=(2, SIZE, SIZE))
-    window, edge = np.outer(hann(), hann()), ccf.edge[1].numpy()
+    window, edge = np.outer(hann(), hann()), ccf.edge.numpy()
     target = shifts_of(template * window)
     normal = target.T @ target + TINY.ridge * np.eye(SIZE**2)
     for x, y in ((5, 0), (-5, 0), (0, 5), (0, -5)):
@@ -97,8 +97,11 @@ def test_learning_fuses_with_the_first_frame_and_leaves_the_seed_filter():
         torch.zeros(1, *s)
         for s in (PAPER.architecture.filter_shape, PAPER.architecture.template_shape)
     ]
-    filters, template = step.learn(*empty, first, torch.tensor([[1.0, 1, 0, 0]]))
-    after, kept = step.learn(filters, template, later, torch.tensor([[0, 0.25, 0.5, 0]]))
+    seeding, adapting = torch.tensor([[[1.0, 1, 0, 0]], [[0, 0.25, 0.5, 0]]])
+    template = step.remember(empty[1], first, seeding)
+    filters = step.learn(empty[0], template, first, seeding)
+    kept = step.remember(template, later, adapting)
+    after = step.learn(filters, template, later, adapting)
     fused = step.filter.fit((step.network(first) + step.network(later)) / 2, torch.zeros(1, 2))
     assert torch.equal(kept, template)
     assert torch.equal(after[:, :, 0], filters[:, :, 0])

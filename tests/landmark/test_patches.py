@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sonolock.core.frame import Frame, Geometry
-from sonolock.landmark.patches import crop
+from sonolock.landmark.inputs import Inputs, Layout
+from sonolock.landmark.patches import crop, region_round, resample
+from sonolock.landmark.presets import FAST
+from sonolock.landmark.resampler import Resampler
 
 spacings_mm = st.floats(0.08, 1.2)
 
@@ -30,3 +34,23 @@ def test_a_patch_anywhere_repeats_the_edge(x_mm, y_mm, side_px, spacing_mm):
     geometry = Geometry((side_px, side_px + 3), (spacing_mm, spacing_mm))
     frame = Frame(np.full(geometry.shape, 77, np.uint8), geometry, 0.0)
     assert np.allclose(cut(frame, complex(x_mm, y_mm)), 77, atol=0.01)
+
+
+@given(
+    st.tuples(st.integers(1, 700), st.integers(1, 700)),
+    st.tuples(*[st.floats(0.01, 5) | st.floats(0.1, 0.6) | st.just(0.2728)] * 2),  # the widest step
+    st.tuples(*[st.floats(-0.3, 1.3)] * 2),
+    st.booleans(),
+)
+def test_a_gpu_cuts_the_patch_that_the_cpu_does(size_px, spacing_mm, place, colour):
+    geometry, architecture = Geometry(size_px, spacing_mm), FAST.architecture
+    shape = geometry.shape + (3,) * colour
+    frame = Frame(np.random.default_rng(0).integers(256, size=shape, dtype="u1"), geometry, 0.0)
+    centre, side = complex(*np.prod([size_px, spacing_mm, place], 0)), architecture.patch_px
+    region = region_round(frame, centre, architecture.cell_mm, side)
+    inputs = Inputs(Layout(architecture, 1, "gpu"), 1)
+    inputs.arrays["regions"][:] = 255  # what an earlier launch left
+    inputs.fill([0], [region])
+    (patch,) = Resampler(side)(*(torch.tensor(inputs.arrays[n]) for n in ("regions", "samplings")))
+    expected = resample(region, np.empty((side, side), np.float32))
+    np.testing.assert_allclose(patch, expected, atol=0.02)

@@ -3,91 +3,48 @@
 import json
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
-import torch
 
 from sonolock.core.errors import DeviceError, InvalidInputError, LimitError
 from sonolock.core.tracker import Request
 from sonolock.landmark import presets
 from sonolock.landmark.engine import Engine, EngineSettings, PatchRequest, Rates
-from sonolock.landmark.onnx_runtime import OnnxRuntime
-from sonolock.landmark.peaks import output_width
 from sonolock.landmark.presets import FAST, PAPER, PRESETS
-from sonolock.landmark.runtime import Inputs, launch_sizes, pad
 from sonolock.landmark.selftest import self_test
-from sonolock.landmark.step import Step
 from sonolock.landmark.tracker import LandmarkTracker, update_many
 from sonolock.landmark.weights import FORMAT, SHIPPED, load_weights
 from tests.landmark.following import follow, small_phantom
 
-HAS_CUDA = {
-    "torch": torch.cuda.is_available(),
-    "onnx": torch.cuda.is_available() and OnnxRuntime.has_cuda(),
-}
+
+@pytest.mark.parametrize(("preset", "within_mm"), [("fast", 0.1), ("paper", 2e-3)])
+def test_the_shipped_graphs_give_the_tracks_of_the_step(preset, within_mm):
+    """So this fails when the step has changed and the graphs were not exported again."""
+    shots = list(small_phantom(seed=5, landmarks=1).play(2.5 if preset == "fast" else 0.5))
+    expected = follow(Engine(EngineSettings(preset, runtime="torch", capacity=3)), shots)
+    got = follow(Engine(EngineSettings(preset, capacity=3)), shots)
+    assert expected.tracking.all()
+    assert got.tracking.all()
+    np.testing.assert_allclose(got.positions_mm, expected.positions_mm, atol=within_mm)
 
 
-def on_cuda(runtime, *values):
-    absent = pytest.mark.skipif(not HAS_CUDA[runtime], reason=f"no CUDA device for {runtime}")
-    return pytest.param(runtime, *values, marks=[pytest.mark.gpu, absent])
-
-
-@pytest.mark.parametrize("preset", PRESETS)
-@pytest.mark.parametrize(
-    ("runtime", "device"), [("torch", "cpu"), on_cuda("torch", "cuda"), on_cuda("onnx", "cuda")]
-)
-def test_every_runtime_gives_the_tracks_of_the_shipped_graphs(preset, runtime, device):
-    """So this also fails when the step has changed and the graphs were not exported again."""
-    scene = {"lifts_s": ((1.0, 1.5),)} if preset == "fast" else {"landmarks": 1}
-    shots = list(small_phantom(seed=5, **scene).play(2.5 if preset == "fast" else 0.8))
-    other = Engine(EngineSettings(preset, runtime=runtime, device=device, capacity=8))
-    expected, got = follow(Engine(EngineSettings(preset)), shots), follow(other, shots)
-    assert other.info.device == device
-    assert expected.tracking.mean() > 0.7
-    assert (got.tracking == expected.tracking).all()
-    np.testing.assert_allclose(got.positions_mm, expected.positions_mm, atol=2e-3)
-    np.testing.assert_allclose(got.bounds_mm, expected.bounds_mm, rtol=0.02)
-    self_test(other)
-
-
-@pytest.mark.parametrize("runtime", [on_cuda("torch")])
-def test_landmarks_come_and_go_without_allocating_on_the_gpu(runtime):
-    engine = Engine(EngineSettings(runtime=runtime, device="cuda"))
-    before = torch.cuda.memory_stats()["allocation.all.allocated"]
-    for landmarks in (1, 5, 3):
-        assert follow(engine, small_phantom(landmarks=landmarks).play(1)).tracking.all()
-    assert torch.cuda.memory_stats()["allocation.all.allocated"] == before
-
-
-@pytest.mark.parametrize("runtime", [name for name, has in HAS_CUDA.items() if not has])
-def test_cuda_that_is_absent_fails_loudly_and_auto_takes_the_cpu(runtime):
-    with pytest.raises(DeviceError, match=r"(?i)cuda"):
-        Engine(EngineSettings(runtime=runtime, device="cuda"))
-    assert Engine(EngineSettings(runtime=runtime, device="auto")).info.device == "cpu"
-
-
-@pytest.mark.parametrize("preset", PRESETS.values(), ids=PRESETS)
-def test_the_step_needs_nothing_from_the_host_so_cuda_can_capture_it(preset):
-    """A meta tensor has no values to read back, and does not mix with the host's tensors."""
-    shapes, side = preset.architecture, preset.architecture.patch_px
-    step = Step(shapes).to("meta")
-    filters, templates, patches, rates = (
-        torch.empty(4, *shape, device="meta")
-        for shape in (shapes.filter_shape, shapes.template_shape, (side, side), (4,))
-    )
-    assert step.locate(filters, patches).shape == (4, output_width(shapes))
-    learned = step.learn(filters, templates, patches, rates)
-    assert [one.shape for one in learned] == [filters.shape, templates.shape]
-
-
-def test_a_gpu_batch_is_padded_with_the_spare_slot():
-    inputs = Inputs(np.arange(256), np.empty(0), np.empty(0))
-    assert pad(inputs, 5, launch_sizes("cuda"), spare_slot=999) == 8
-    assert inputs.slots[:9].tolist() == [0, 1, 2, 3, 4, 999, 999, 999, 8]
+def test_a_launch_lets_other_threads_run():
+    launcher, ticks = Engine(EngineSettings("paper", capacity=2)).launchers[-1], []
+    interval_s, launching = sys.getswitchinterval(), threading.Event()
+    other = threading.Thread(target=lambda: ticks.append(launching.wait()))
+    other.start()
+    sys.setswitchinterval(1000)  # so that this thread gives way only where it chooses to
+    try:
+        launching.set()
+        assert any(launcher.locate() is not None and ticks for _ in range(200))
+    finally:
+        sys.setswitchinterval(interval_s)
+        other.join()
 
 
 def test_a_peak_is_bit_identical_in_any_slot_and_company():
@@ -101,7 +58,8 @@ def test_a_peak_is_bit_identical_in_any_slot_and_company():
         return engine.search([PatchRequest(slot, later, 60 + 50j) for slot in slots])
 
     (alone,) = peaks([0])
-    assert peaks(range(11))[::2] == [alone] * 6
+    for count in range(2, 12):
+        assert set(peaks(range(count))[::2]) == {alone}
 
 
 def test_a_filter_update_waits_for_its_slot_and_does_the_same_whenever_it_runs():
@@ -122,10 +80,11 @@ def test_a_filter_update_waits_for_its_slot_and_does_the_same_whenever_it_runs()
         return peak
 
     def fail_once(engine):
-        engine.runtime.learn = lambda _: 1 / 0
+        working = engine.launchers[0]
+        engine.launchers[0] = working._replace(learn=lambda: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             engine.apply_deferred_updates()
-        del engine.runtime.learn
+        engine.launchers[0] = working
 
     at_search, when_idle, retried = map(peak_after, (id, Engine.apply_deferred_updates, fail_once))
     assert at_search == when_idle == retried

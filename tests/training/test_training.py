@@ -177,8 +177,7 @@ def test_an_unfinished_run_is_not_overwritten(tmp_path):
 @pytest.mark.filterwarnings("ignore")
 def test_the_export_runs_like_the_shipped_graphs(tmp_path, monkeypatch):
     architecture = load_weights(FAST).preset.architecture
-    for half, graph in export(architecture).items():
-        name = f"{architecture.name}-{half}.onnx"
+    for name, graph in export(architecture, "cpu").items():
         data = graph.SerializeToString()
         assert b"step.py" not in data
         (tmp_path / name).write_bytes(data)

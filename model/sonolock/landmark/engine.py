@@ -1,22 +1,24 @@
 """Owns the device: hands out slots, and runs the patches of many sessions in shared launches."""
 
+import logging
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
-import numpy as np
 
 from sonolock.core.errors import DeviceError, InvalidInputError, LimitError
 from sonolock.core.frame import Frame
-from sonolock.landmark.patches import Patch, Point, crop
+from sonolock.landmark.inputs import Layout
+from sonolock.landmark.patches import Point, Region, region_round
 from sonolock.landmark.peaks import Peak, read_peak
 from sonolock.landmark.presets import preset_named
-from sonolock.landmark.runtime import Runtime
+from sonolock.landmark.runtime import Launcher
 from sonolock.landmark.weights import Weights, load_weights
+
+log = logging.getLogger(__name__)
 
 
 class PatchRequest(NamedTuple):
@@ -44,6 +46,7 @@ class EngineSettings:
     runtime: str = "onnx"  # or torch
     device: str = "cpu"  # or cuda, or auto
     capacity: int = 256  # landmarks
+    as_on_gpu: bool = False  # runs the GPU's form of the step on the CPU too, which is slow
 
 
 @dataclass(frozen=True)
@@ -61,14 +64,12 @@ class Engine:
         settings = settings or EngineSettings()
         self.weights = weights or load_weights(preset_named(settings.preset), settings.weights)
         self.preset = self.weights.preset
-        self.runtime = _open_runtime(settings, self.weights)
+        device, self.launchers = _start(settings, self.weights)
         self._free = list(reversed(range(settings.capacity)))
-        self.info = EngineInfo(
-            self.preset.name, settings.runtime, self.runtime.device, self.weights.sha256
-        )
+        self.info = EngineInfo(self.preset.name, settings.runtime, device, self.weights.sha256)
         self.launches = 0
-        self.max_batch = len(self.runtime.inputs.slots)
-        self._deferred: dict[int, tuple[Patch, Rates]] = {}  # filter updates, by slot
+        self.max_batch = self.launchers[-1].inputs.size
+        self._deferred: dict[int, tuple[Region, Rates]] = {}  # filter updates, by slot
         cv2.setNumThreads(1)  # waking its threads takes longer than cutting a patch
 
     @property
@@ -92,67 +93,90 @@ class Engine:
         """Return the best match in each patch."""
         if self._deferred:
             self._apply_updates({request.slot for request in requests})
-        inputs, architecture, peaks = self.runtime.inputs, self.preset.architecture, []
+        architecture, peaks = self.preset.architecture, []
         for start in range(0, len(requests), self.max_batch):
             batch = requests[start : start + self.max_batch]
-            for row, request in enumerate(batch):
-                inputs.slots[row] = request.slot
-                self._crop(request, inputs.patches[row])
-            self.launches += 1
-            for request, out in zip(batch, self.runtime.locate(len(batch)).tolist(), strict=True):
-                peaks.append(read_peak(out, request.centre, request.scale, architecture))
+            launcher = self._filled([one.slot for one in batch], list(map(self._region, batch)))
+            rows = launcher.locate()[: len(batch)].tolist()
+            for (_, _, centre, scale), row in zip(batch, rows, strict=True):
+                peaks.append(read_peak(row, centre, scale, architecture))
         return peaks
 
     def update_filters(self, request: PatchRequest, rates: Rates) -> None:
         """Learn a landmark's appearance from a patch centred on it.
 
-        A filter update does not affect this frame's result, so only the patch is cut now. The rest
-        is deferred until the slot is next searched, or until the caller has time to spare.
+        A filter update does not affect this frame's result, so only its pixels are copied now. The
+        rest is deferred until the slot is next searched, or until the caller has time to spare.
         """
         self._apply_updates([request.slot])
-        patch = np.empty_like(self.runtime.inputs.patches[0])
-        self._deferred[request.slot] = self._crop(request, patch), rates
+        region = self._region(request)
+        self._deferred[request.slot] = Region(region.pixels.copy(), *region[1:]), rates
 
     def apply_deferred_updates(self) -> None:
         """Launch one batch of the filter updates that are waiting."""
         self._apply_updates(list(self._deferred)[: self.max_batch])
 
     def _apply_updates(self, slots: Iterable[int]) -> None:
-        inputs, due = self.runtime.inputs, [slot for slot in slots if slot in self._deferred]
+        due = [slot for slot in slots if slot in self._deferred]
         for start in range(0, len(due), self.max_batch):
             batch = due[start : start + self.max_batch]
-            for row, slot in enumerate(batch):
-                inputs.slots[row] = slot
-                inputs.patches[row], inputs.rates[row] = self._deferred[slot]
-            self.launches += 1
-            self.runtime.learn(len(batch))
+            regions, rates = zip(*[self._deferred[slot] for slot in batch], strict=True)
+            launcher = self._filled(batch, regions)
+            launcher.inputs.arrays["rates"][: len(batch)] = rates
+            if any(one.seed for one in rates):
+                launcher.remember()
+            launcher.learn()
             for slot in batch:  # only now, so that an update whose launch failed is tried again
                 del self._deferred[slot]
 
-    def _crop(self, request: PatchRequest, out: Patch) -> Patch:
-        cell_mm = self.preset.architecture.cell_mm * request.scale
-        return crop(request.frame, request.centre, cell_mm, out)
+    def _region(self, request: PatchRequest) -> Region:
+        _, frame, centre, scale = request
+        architecture = self.preset.architecture
+        return region_round(frame, centre, architecture.cell_mm * scale, architecture.patch_px)
+
+    def _filled(self, slots: list[int], regions: Sequence[Region]) -> Launcher:
+        """Put a batch into the inputs of the smallest launch that holds it."""
+        for launcher in self.launchers:
+            if launcher.inputs.size >= len(slots):
+                break
+        launcher.inputs.fill(slots, regions)
+        self.launches += 1
+        return launcher
 
 
-def _open_runtime(settings: EngineSettings, weights: Weights) -> Runtime:
-    """Import and start a runtime. Only `auto` may end up on another device than the one asked."""
-    device, capacity = settings.device, settings.capacity
-    if device not in ("cpu", "cuda", "auto"):
-        raise InvalidInputError(f"unknown device {device!r}; choose cpu, cuda or auto")
-    kind: type[Runtime]
+def _start(settings: EngineSettings, weights: Weights) -> tuple[str, list[Launcher]]:
+    """Return the device and its launchers. Only `auto` may end up on a device not asked for."""
+    if settings.device in ("cpu", "cuda"):
+        return settings.device, _warm_launchers(settings, weights, settings.device)
+    if settings.device != "auto":
+        raise InvalidInputError(f"unknown device {settings.device!r}; choose cpu, cuda or auto")
+    try:
+        return "cuda", _warm_launchers(settings, weights, "cuda")
+    except DeviceError as error:
+        why = str(error)
+    launchers = _warm_launchers(settings, weights, "cpu")
+    log.warning("Tracking on the CPU, because %s", why)
+    return "cpu", launchers
+
+
+def _warm_launchers(settings: EngineSettings, weights: Weights, device: str) -> list[Launcher]:
+    """Import and start a runtime, and run every part of the step at every size."""
     if settings.runtime == "onnx":
-        from sonolock.landmark.onnx_runtime import OnnxRuntime
-
-        kind = OnnxRuntime
+        from sonolock.landmark.onnx_runtime import launchers
     elif settings.runtime == "torch":
         if not find_spec("torch"):
             raise DeviceError('the torch runtime needs torch: pip install ".[train]"')
-        from sonolock.landmark.torch_runtime import TorchRuntime
-
-        kind = TorchRuntime
+        from sonolock.landmark.torch_runtime import launchers
     else:
         raise InvalidInputError(f"unknown runtime {settings.runtime!r}; choose onnx or torch")
-    if device == "auto" and kind.has_cuda():
-        with suppress(DeviceError):  # a CUDA build on a machine without a GPU
-            return kind(weights, "cuda", capacity)
-    return kind(weights, "cuda" if device == "cuda" else "cpu", capacity)
+    form = "gpu" if device == "cuda" or settings.as_on_gpu else "cpu"
+    made = launchers(weights, device, Layout(weights.preset.architecture, settings.capacity, form))
+    # A first run allocates, plans and captures. New inputs point every row at the spare slot.
+    try:
+        for launcher in made:
+            launcher.remember()
+            launcher.learn()
+            launcher.locate()
+    except RuntimeError as error:  # such as running out of memory
+        raise DeviceError(f"{settings.runtime} cannot run on {device}: {error}") from error
+    return made

@@ -3,6 +3,9 @@
 A Gaussian label has no high frequencies, so only the low bins are computed, by matrix products.
 That is quicker than an FFT, exports to every device, and can be inverted on any grid.
 Complex numbers are an axis of two, and the bins with negative x frequency are implied.
+
+A spectrum's axes are real or imaginary, y bin, and then each channel's x bins in one row. Rows that
+long fill a CPU's vectors, and one matrix product then transforms all of a head's channels.
 """
 
 import math
@@ -27,10 +30,11 @@ class CorrelationFilter(nn.Module):
     search_x: Tensor
     search_y: Tensor
     edge: Tensor
+    context_shifts_mm: Tensor
     square_rates: Tensor
     copies: Tensor
     odd_part: Tensor
-    shifts_mm: Tensor
+    over_channels: Tensor
     product_signs: Tensor
     context: Tensor
 
@@ -43,12 +47,11 @@ class CorrelationFilter(nn.Module):
         x_rates = 2 * math.pi / span_mm * torch.arange(band + 1)
         y_rates = 2 * math.pi / span_mm * torch.arange(-band, band + 1)
         rates = torch.cartesian_prod(y_rates, x_rates).flip(1).T
-        along_x = _rotations(-axis_mm[:, None] * x_rates)[:, 0].transpose(0, 1).flatten(1)
-        along_y = _rotations(-y_rates[:, None] * axis_mm).permute(0, 2, 3, 1).reshape(-1, 2 * size)
+        along_x = _rotations(-axis_mm[:, None] * x_rates)[:, 0]
+        along_y = _rotations(-y_rates[:, None] * axis_mm).transpose(1, 2).flatten(0, 1).flatten(1)
         search = _tukey(axis_mm / span_mm, architecture.search_taper)
-        edge = _tukey(axis_mm / span_mm, 0.2)
-        odd_part = torch.zeros(architecture.heads, 1 + len(_CONTEXT_SHIFTS), 1, 2, 1)
-        odd_part[0, 0, 0, 1] = 1
+        odd_part = torch.zeros(architecture.heads, 2, 1, 1)
+        odd_part[0, 1] = 1
         signs = torch.tensor([[1.0, 0, 0, 1], [0, 1, -1, 0]])  # of a conjugate product's four terms
         constants = {
             "axis_mm": axis_mm,
@@ -58,13 +61,14 @@ class CorrelationFilter(nn.Module):
             "along_x": along_x,
             "along_y": along_y,
             "search_x": along_x * search[:, None],
-            "search_y": along_y * search.repeat_interleave(2),
-            "edge": torch.stack([torch.ones(size), *[edge] * len(_CONTEXT_SHIFTS)]),
+            "search_y": along_y * search.repeat(2),
+            "edge": _tukey(axis_mm / span_mm, 0.2),
             "square_rates": rates * rates,
             "copies": 1.0 + (rates[0] > 0),  # stands in for the implied bins
             "odd_part": odd_part,
-            "shifts_mm": torch.tensor([(0, 0), *_CONTEXT_SHIFTS]) * span_mm / 3,
-            "product_signs": signs.repeat(1, architecture.template_shape[1]),
+            "context_shifts_mm": torch.tensor(_CONTEXT_SHIFTS) * span_mm / 3,
+            "product_signs": signs,
+            "over_channels": torch.eye(band + 1).repeat(architecture.template_shape[1], 1),
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant.contiguous(), persistent=False)
@@ -74,9 +78,8 @@ class CorrelationFilter(nn.Module):
         self.log_ridges = nn.Parameter(torch.full((architecture.heads,), architecture.ridge).log())
 
     def spectra(self, features: Tensor) -> Tensor:
-        """Transform search features (n, head, channel, y, x) to (n, head, channel, 2, bin)."""
-        spectra = self._transform(features, self.search_x, self.search_y)
-        return spectra.reshape(-1, self.architecture.heads, *self.architecture.filter_shape[2:])
+        """Transform search features (n, head, channel, y, x) to a spectrum for each head."""
+        return self._transform(features, self.search_x, self.search_y).squeeze(2)
 
     def fit(self, features: Tensor, centres_mm: Tensor, symmetry: Tensor | None = None) -> Tensor:
         """Solve Eq. 2 for a landmark at `centres_mm` (n or 1, 2) in each template.
@@ -87,33 +90,28 @@ class CorrelationFilter(nn.Module):
         With a `symmetry` (n) of 1 the first head keeps only the part of the template that a half
         turn leaves alone. For a round vessel the rest is speckle, which would bias every frame.
         """
-        heads = self.architecture.heads
-        shape = self.architecture.filter_shape[2:]
-        offsets_mm = self.axis_mm - (centres_mm[:, None] + self.shifts_mm)[:, None, :, :, None]
-        inward = (1 - offsets_mm.abs() / self.radii_mm[:, None, None, None]).relu()
-        profiles = (0.5 - 0.5 * torch.cos(math.pi * inward)) * self.edge[:, None]
-        windows = profiles[:, :, :, 1, None, :, None] * profiles[:, :, :, 0, None, None, :]
-        patches = self._transform(features[:, :, None] * windows, self.along_x, self.along_y)
-        patches = patches.reshape(-1, heads, len(self.shifts_mm), *shape)
+        target = self._windowed(features, centres_mm[:, None])
         if symmetry is not None:
-            patches = patches * (1 - symmetry.reshape(-1, 1, 1, 1, 1, 1) * self.odd_part)
-        energies = (patches * patches).flatten(3, 4).sum(3)
-        context = self.context * energies[:, :, 1:].sum(2)
+            target = target * (1 - symmetry.reshape(-1, 1, 1, 1, 1, 1) * self.odd_part[:, None])
+        around = self._windowed(features, centres_mm[:, None] + self.context_shifts_mm, self.edge)
+        energies = self._energies(target) + self.context * self._energies(around)
         labels = self.copies * torch.exp(-0.5 * (2 * self.log_sigmas_mm).exp() @ self.square_rates)
-        gains = labels / (energies[:, :, 0] + context + self.log_ridges.exp()[:, None])
-        filters = patches[:, :, 0] * gains[:, :, None, None]
+        gains = labels.reshape(energies.shape[1:]) / (
+            energies + self.log_ridges.exp()[:, None, None]
+        )
+        filters = target.squeeze(2) * (gains @ self.over_channels.T)[:, :, None]
         own = row_sums((filters * self.spectra(features)).flatten(2))
-        return filters / (own.abs() + 1e-3)[:, :, None, None, None]
+        return filters * (1 / (own.abs() + 1e-3))[:, :, None, None, None]
 
     def correlate(self, filters: Tensor, spectra: Tensor) -> Tensor:
         """Eq. 3 before its inverse transform.
 
-        Takes filters (n, head, k, channel, 2, bin), and returns (n, head * k, 2 * y bin, x bin).
+        Takes k filters (n, head, k, ...spectrum), and returns (n, head * k, 2 * y bin, x bin).
         """
-        heads, k, channels, _, bins = filters.shape[1:]
-        products = filters[..., None, :] * spectra.reshape(-1, heads, 1, channels, 1, 2, bins)
-        summed = self.product_signs @ products.reshape(-1, 4 * channels, bins)
-        return summed.reshape(-1, heads * k, 2 * len(self.y_rates), len(self.x_rates))
+        heads, k, _, y_bins, row = filters.shape[1:]
+        products = filters[:, :, :, :, None] * spectra[:, :, None, None]
+        summed = self.product_signs @ products.reshape(-1, 4, y_bins * row)
+        return summed.reshape(-1, heads * k, 2 * y_bins, row) @ self.over_channels
 
     def inverses(self, x_mm: Tensor, y_mm: Tensor) -> tuple[Tensor, Tensor]:
         """Return the matrices with which `responses` evaluates the shifts x by y, each (n, m)."""
@@ -129,9 +127,28 @@ class CorrelationFilter(nn.Module):
         rows = inverse_y @ correlations
         return rows.reshape(-1, rows.shape[1], rows.shape[2] // 2, 2 * rows.shape[3]) @ inverse_x
 
+    def _windowed(self, features: Tensor, centres_mm: Tensor, edge: Tensor | float = 1) -> Tensor:
+        """Transform features under each head's window at centres (n or 1, window, 2).
+
+        A window is the product of a profile along x and one along y, so it folds into the matrices.
+        """
+        offsets_mm = self.axis_mm - centres_mm[:, None, :, :, None, None]
+        inward = (1 - offsets_mm.abs() / self.radii_mm.reshape(-1, 1, 1, 1, 1)).relu()
+        x, y = ((0.5 - 0.5 * torch.cos(math.pi * inward)) * edge).unbind(3)
+        along_y = self.along_y * torch.cat([y, y], -1)
+        return self._transform(features, self.along_x * x[..., None], along_y)
+
     def _transform(self, features: Tensor, along_x: Tensor, along_y: Tensor) -> Tensor:
-        """Take maps (..., y, x) to (map, 2 * y bin, x bin)."""
-        return along_y @ (features @ along_x).reshape(-1, along_y.shape[1], len(self.x_rates))
+        """Take features (n, head, channel, y, x) to spectra (n, head, window, ...spectrum)."""
+        heads, channels, size, _ = features.shape[1:]
+        rows = features.transpose(2, 3).reshape(-1, heads, 1, 1, size * channels, size) @ along_x
+        windows, spectrum = rows.shape[2], self.architecture.filter_shape[2:]
+        spectra = along_y @ rows.reshape(-1, heads, windows, 2 * size, spectrum[-1])
+        return spectra.reshape(-1, heads, windows, *spectrum)
+
+    def _energies(self, spectra: Tensor) -> Tensor:
+        """Sum squared magnitudes over windows and channels, to (n, head, y bin, x bin)."""
+        return (spectra * spectra).flatten(2, 3).sum(2) @ self.over_channels
 
 
 def row_sums(rows: Tensor) -> Tensor:

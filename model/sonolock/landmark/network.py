@@ -27,7 +27,10 @@ class Network(nn.Module):
         channel = torch.arange(layers[-1].channels)
         head = channel * architecture.heads // len(channel)
         near = ((channel[:, None] - channel).abs() <= lrn.reach) & (head[:, None] == head)
-        self.register_buffer("neighbours", lrn.gain * near[..., None, None], persistent=False)
+        # Channels with the same neighbours share a divisor, so a wide reach leaves one per head.
+        per_head = architecture.template_shape[1]
+        near = near[:: per_head if lrn.reach >= per_head - 1 else 1]
+        self.register_buffer("neighbours", lrn.gain * near, persistent=False)
         if architecture.contrast_mm:
             # A wide blur has low rank, so it is two thin matrix products along each axis.
             sigma_px = architecture.contrast_mm / architecture.cell_mm / 2**0.5
@@ -38,15 +41,18 @@ class Network(nn.Module):
             self.register_buffer("expand", (bumps / bumps.sum(0)).T.contiguous(), persistent=False)
 
     def forward(self, patches: Tensor) -> Tensor:
-        maps = self._normalised(patches).unsqueeze(1)
-        for index, convolution in enumerate(self.convolutions):
-            maps = convolution(maps.relu() if index else maps)
-        lrn = self.architecture.lrn
-        floor = torch.full((len(self.neighbours),), lrn.floor, device=maps.device)
-        root = nn.functional.conv2d(maps * maps, self.neighbours, floor).sqrt()
+        maps = self.convolved(self._normalised(patches).unsqueeze(1)).flatten(2)
+        lrn, (groups, channels) = self.architecture.lrn, self.neighbours.shape
+        root = (self.neighbours @ (maps * maps) + lrn.floor).sqrt()
         for _ in range(round(4 * lrn.power) - 2):  # roots are much quicker than a power
             root = root * root.sqrt()
-        return (maps / root).reshape(-1, *self.architecture.template_shape)
+        grouped = maps.reshape(-1, groups, channels // groups, maps.shape[2])
+        return (grouped / root[:, :, None]).reshape(-1, *self.architecture.template_shape)
+
+    def convolved(self, maps: Tensor) -> Tensor:
+        for index, convolution in enumerate(self.convolutions):
+            maps = convolution(maps.relu() if index else maps)
+        return maps
 
     def _normalised(self, patches: Tensor) -> Tensor:
         """Remove gain and, with local contrast, dynamic range and the slope of shadows."""

@@ -1,112 +1,136 @@
-"""Runs the exported step in ONNX Runtime. One code path serves the CPU and CUDA."""
+"""Runs the exported step in ONNX Runtime. The GPU's form takes the same path on either device."""
 
 import os
 import sys
 from contextlib import redirect_stdout
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sonolock.core.errors import DeviceError
+from sonolock.landmark.inputs import Inputs, Layout
 from sonolock.landmark.peaks import output_width
-from sonolock.landmark.runtime import Inputs, launch_sizes, pad
+from sonolock.landmark.quantisation import is_quantisable, quantised
+from sonolock.landmark.runtime import Launcher
 from sonolock.landmark.weights import SHIPPED, Weights
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, at import
 import onnxruntime as ort
 
 _PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+_CUDA_SETTINGS = {
+    "enable_cuda_graph": "1",
+    "use_tf32": "0",  # it would move tracks away from the CPU's
+}
+# Each part of the step, and how the names of the weights that it uses begin.
+_PARTS = {"locate": ("network", "gate"), "remember": ("network",), "learn": ("network", "filter")}
 
 
-class OnnxRuntime:
-    """See `Runtime`."""
+def has_cuda() -> bool:
+    return _PROVIDERS["cuda"] in ort.get_available_providers()
 
-    def __init__(self, weights: Weights, device: str, capacity: int) -> None:
-        architecture = weights.preset.architecture
-        if device == "cuda" and not self.has_cuda():
+
+def launchers(weights: Weights, device: str, layout: Layout) -> list[Launcher]:
+    if device == "cuda":
+        if not has_cuda():
             raise DeviceError(
                 "this ONNX Runtime has no CUDA: replace onnxruntime with onnxruntime-gpu, "
                 "or choose the torch runtime or the CPU"
             )
-        if device == "cuda":
-            # The system's loader does not look in the wheels that hold CUDA and cuDNN. What is
-            # missing gets printed, and must not land among a command's results.
-            with redirect_stdout(sys.stderr):
-                ort.preload_dlls()
-        self.device, self._spare_slot, self._sizes = device, capacity, launch_sizes(device)
-        rows, side = self._sizes[-1], architecture.patch_px
-        self.inputs = Inputs(
-            np.zeros(rows, np.int64),
-            np.zeros((rows, side, side), np.float32),
-            np.zeros((rows, 4), np.float32),
-        )
-        self._outputs = np.zeros((rows, output_width(architecture)), np.float32)
-        self._weights = {name: _value(t, "cpu") for name, t in weights.tensors.items()}
-        self._locate = self._open(f"{architecture.name}-locate.onnx", ("network", "gate"))
-        self._learn = self._open(f"{architecture.name}-learn.onnx", ("network", "filter"))
+        # The system's loader does not look in the wheels that hold CUDA and cuDNN. What is
+        # missing gets printed, and must not land among a command's results.
+        with redirect_stdout(sys.stderr):
+            ort.preload_dlls()
+    graphs = _Graphs(weights, device, layout)
+    if layout.form == "cpu":
+        sessions = graphs.open({})
+        return [graphs.launcher(sessions, size) for size in layout.sizes]
+    # A session keeps one cuDNN plan for each convolution, and one captured graph with the memory
+    # that it reads. So on a GPU each size has its own.
+    return [
+        graphs.launcher(graphs.open({"batch": size, "pool": layout.capacity + 1}), size)
+        for size in layout.sizes
+    ]
+
+
+class _Graphs:
+    """The weights and the landmarks' state, which all sessions share."""
+
+    def __init__(self, weights: Weights, device: str, layout: Layout) -> None:
+        self._device, self._layout, tensors = device, layout, weights.tensors
+        in_bytes = layout.form == "cpu" and is_quantisable(layout.architecture)
+        values = quantised(layout.architecture, tensors) if in_bytes else tensors
+        self._weights = {name: _value(array, "cpu") for name, array in values.items()}
         self._pools = {
-            "filters": _value(np.zeros((capacity + 1, *architecture.filter_shape), "f4"), device),
-            "templates": _value(
-                np.zeros((capacity + 1, *architecture.template_shape), "f4"), device
-            ),
+            name: _value(np.zeros(shape, np.float32), device)
+            for name, shape in layout.pool_shapes.items()
         }
-        self._locates = {size: self._bind(self._locate, size) for size in self._sizes}
-        self._learns = {size: self._bind(self._learn, size) for size in self._sizes}
 
-    @staticmethod
-    def has_cuda() -> bool:
-        return _PROVIDERS["cuda"] in ort.get_available_providers()
+    def open(self, dimensions: dict[str, int]) -> dict[str, Any]:
+        return {part: self._session(part, dimensions) for part in _PARTS}
 
-    def locate(self, count: int) -> NDArray[np.float32]:
-        self._launch(self._locate, self._locates, count)
-        return self._outputs[:count]
+    def launcher(self, sessions: dict[str, Any], size: int) -> Launcher:
+        inputs = Inputs(self._layout, size)
+        host_rows = np.zeros((size, output_width(self._layout.architecture)), np.float32)
+        if self._layout.form == "cpu":  # the graphs read and write the host's arrays in place
+            block, rows = _value(inputs.block, "cpu"), _value(host_rows, "cpu")
+        else:
+            block, rows = _value(inputs.block.copy(), self._device), _value(host_rows, self._device)
 
-    def learn(self, count: int) -> None:
-        self._launch(self._learn, self._learns, count)
+        def launch(session: Any, binding: Any) -> None:
+            if self._layout.form == "gpu":
+                block.update_inplace(inputs.block)
+            session.run_with_iobinding(binding)
 
-    def _launch(self, session: Any, bindings: dict[int, Any], count: int) -> None:
-        binding, fed = bindings[pad(self.inputs, count, self._sizes, self._spare_slot)]
-        if self.device != "cpu":  # binding is what uploads; the CPU reads the buffers in place
-            for name, rows in fed.items():
-                binding.bind_cpu_input(name, rows)
-        session.run_with_iobinding(binding)
+        locate, remember, learn = (
+            partial(launch, session, self._binding(session, inputs, block, rows))
+            for session in sessions.values()
+        )
 
-    def _open(self, file_name: str, parts: tuple[str, ...]) -> Any:
-        """Load a graph with the weights of the parts of the step that it uses."""
-        weights = [name for name in self._weights if name.startswith(parts)]
-        options = ort.SessionOptions()
+        def located() -> NDArray[np.float32]:
+            locate()
+            return host_rows if self._layout.form == "cpu" else rows.numpy()
+
+        return Launcher(inputs, located, remember, learn)
+
+    def _session(self, part: str, dimensions: dict[str, int]) -> Any:
+        options, device = ort.SessionOptions(), self._device
         options.intra_op_num_threads = 1  # patches are too small to share between threads
         options.log_severity_level = 3
-        options.add_external_initializers(weights, [self._weights[name] for name in weights])
-        provider, settings = _PROVIDERS[self.device], {}
+        names = [name for name in self._weights if name.startswith(_PARTS[part])]
+        options.add_external_initializers(names, [self._weights[name] for name in names])
+        for name, size in dimensions.items():
+            options.add_free_dimension_override_by_name(name, size)
+        if device == "cuda":
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        path = SHIPPED / f"{self._layout.architecture.name}-{self._layout.form}-{part}.onnx"
+        provider, settings = _PROVIDERS[device], _CUDA_SETTINGS if device == "cuda" else {}
         try:
-            if self.device == "cuda":
-                options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-                settings["use_tf32"] = "0"  # it would move tracks away from the CPU's
             session = ort.InferenceSession(
-                SHIPPED / file_name, options, [provider], [settings], enable_fallback=False
+                path, options, [provider], [settings], enable_fallback=False
             )
         except Exception as error:  # its errors share no narrower base
-            raise DeviceError(f"ONNX Runtime cannot run on {self.device}: {error}") from error
+            raise DeviceError(f"ONNX Runtime cannot run on {device}: {error}") from error
         if session.get_providers()[0] != provider:
-            raise DeviceError(f"ONNX Runtime cannot use {self.device}: check CUDA and cuDNN")
+            raise DeviceError(f"ONNX Runtime cannot use {device}: check CUDA and cuDNN")
         return session
 
-    def _bind(self, session: Any, size: int) -> tuple[Any, dict[str, NDArray[Any]]]:
-        binding, fed = session.io_binding(), {}
+    def _binding(self, session: Any, inputs: Inputs, block: Any, rows: Any) -> Any:
+        """Fix the address of every input and output, as a captured graph requires."""
+        binding = session.io_binding()
         for name in (argument.name for argument in session.get_inputs()):
             if name in self._pools:
                 binding.bind_ortvalue_input(name, self._pools[name])
             else:
-                fed[name] = getattr(self.inputs, name)[:size]
-                binding.bind_cpu_input(name, fed[name])
+                array, address = inputs.arrays[name], block.data_ptr() + inputs.spans[name].start
+                binding.bind_input(name, self._device, 0, array.dtype.type, array.shape, address)
         # A pool that is both input and output is updated in place.
-        outputs = {f"new_{name}": pool for name, pool in self._pools.items()}
-        outputs["readings"] = _value(self._outputs[:size], "cpu")
+        outputs = {"peaks": rows} | {f"new_{name}": pool for name, pool in self._pools.items()}
         for name in (argument.name for argument in session.get_outputs()):
             binding.bind_ortvalue_output(name, outputs[name])
-        return binding, fed
+        return binding
 
 
 def _value(array: NDArray[Any], device: str) -> Any:

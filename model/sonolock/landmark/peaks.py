@@ -1,5 +1,6 @@
 """The best match in one patch, and how it is read from the step's output."""
 
+import math
 from typing import NamedTuple
 
 from sonolock.landmark.patches import Point
@@ -27,33 +28,14 @@ class Peak(NamedTuple):
         return abs(self.position - self.centre)
 
 
-class _Response(NamedTuple):
-    """A response map near the peak: its height, and its derivatives per mm along x and y."""
-
-    height: float
-    x: float
-    y: float
-    xx: float
-    xy: float
-    yy: float
-
-    @property
-    def least_curvature(self) -> float:
-        return -(self.xx + self.yy) / 2 - abs(complex((self.xx - self.yy) / 2, self.xy))
-
-    def step_to_summit(self, limit_mm: float) -> Point:
-        """Take one Newton step. Where the map has no summit, go uphill as far as is allowed."""
-        _, x, y, xx, xy, yy = self
-        determinant = xx * yy - xy * xy
-        if determinant <= 1e-12 or xx >= 0:
-            return limit_mm * complex(x, y) / (abs(complex(x, y)) + 1e-12)
-        step = complex(xy * y - yy * x, xy * x - xx * y) / determinant
-        return step if abs(step) <= limit_mm else step * limit_mm / abs(step)
+# A response map near the peak is six columns: its height, and its derivatives per mm along x, y,
+# xx, xy and yy. These are where each map's columns start.
+_PLACING, _SCORE, _NARROW_SEED, _NARROW_ADAPTIVE, _WIDE_ADAPTIVE = 5, 11, 17, 23, -6
 
 
 def output_width(architecture: Architecture) -> int:
     """Return the length of a row of `Step.locate`, whose parts `read_peak` names."""
-    return 5 + (2 + 2 * architecture.heads) * len(_Response._fields)
+    return _NARROW_SEED + 12 * architecture.heads
 
 
 def read_peak(row: list[float], centre: Point, scale: float, architecture: Architecture) -> Peak:
@@ -61,27 +43,33 @@ def read_peak(row: list[float], centre: Point, scale: float, architecture: Archi
 
     The outputs share one row because each separate output would cost a copy from the device.
     """
-    best_cell, second_cell, _, second_score, apce, *terms = row
-    placing, score, *filters = map(_Response, *[iter(terms)] * len(_Response._fields))
-    seeds, adaptives = filters[::2], filters[1::2]  # one of each per head, the narrowest first
+    best_cell, second_cell, _, second_score, apce, _, _, _, xx, xy, yy = row[:_SCORE]
     reach, cell_mm = architecture.reach_cells, architecture.cell_mm
-
-    def place(index: float) -> Point:
-        y, x = divmod(index, 2 * reach + 1)
-        return centre + scale * cell_mm * complex(x - reach, y - reach)
-
-    cell, core_step = place(best_cell), seeds[0].step_to_summit(2.0)
+    side, step_mm = 2 * reach + 1, scale * cell_mm
+    cell = centre + step_mm * complex(best_cell % side - reach, best_cell // side - reach)
+    second = centre + step_mm * complex(second_cell % side - reach, second_cell // side - reach)
+    core_score = row[_NARROW_SEED]
     return Peak(
-        position=cell + scale * placing.step_to_summit(cell_mm),
-        cell=cell,
-        core=cell + scale * core_step,
-        tissue=cell + scale * adaptives[-1].step_to_summit(1.0),
-        centre=centre,
-        score=score.height,
-        core_score=seeds[0].height,
-        presence=max(seeds[0].height, adaptives[0].height),
-        sharpness=placing.least_curvature,
-        second_position=place(second_cell),
-        second_score=second_score,
-        apce=apce,
+        cell + scale * _step_to_summit(row, _PLACING, cell_mm),
+        cell,
+        cell + scale * _step_to_summit(row, _NARROW_SEED, 2.0),
+        cell + scale * _step_to_summit(row, _WIDE_ADAPTIVE, 1.0),
+        centre,
+        row[_SCORE],
+        core_score,
+        max(core_score, row[_NARROW_ADAPTIVE]),
+        -(xx + yy) / 2 - math.hypot((xx - yy) / 2, xy),
+        second,
+        second_score,
+        apce,
     )
+
+
+def _step_to_summit(row: list[float], at: int, limit_mm: float) -> Point:
+    """Take one Newton step. Where the map has no summit, go uphill as far as is allowed."""
+    x, y, xx, xy, yy = row[at + 1], row[at + 2], row[at + 3], row[at + 4], row[at + 5]
+    determinant = xx * yy - xy * xy
+    if determinant <= 1e-12 or xx >= 0:
+        return limit_mm * complex(x, y) / (math.hypot(x, y) + 1e-12)
+    step = complex(xy * y - yy * x, xy * x - xx * y) / determinant
+    return step if abs(step) <= limit_mm else step * limit_mm / abs(step)

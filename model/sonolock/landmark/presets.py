@@ -78,9 +78,9 @@ class Architecture:
 
     @property
     def filter_shape(self) -> tuple[int, ...]:
-        """A landmark's filters: head, seed or adaptive, channel, real or imaginary, bin."""
-        bins = (2 * self.band + 1) * (self.band + 1)
-        return self.heads, 2, self.layers[-1].channels // self.heads, 2, bins
+        """Head, seed or adaptive, real or imaginary, y bin, and then each channel's x bins."""
+        channels = self.layers[-1].channels // self.heads
+        return self.heads, 2, 2, 2 * self.band + 1, channels * (self.band + 1)
 
     @property
     def template_shape(self) -> tuple[int, ...]:

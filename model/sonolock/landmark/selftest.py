@@ -20,7 +20,7 @@ _TOLERANCE_MM = 0.5
 
 
 def self_test(engine: Engine) -> None:
-    """Follow a shifted vessel, then see it vanish. This also warms both halves of the step up."""
+    """Follow a shifted vessel, then see it vanish."""
     y, x = np.indices(_GEOMETRY.shape)
     rim = np.hypot((x - _VESSEL_PX[0]) / 9, (y - _VESSEL_PX[1]) / 7) - 1
     speckle = np.random.default_rng(0).normal(0, 60, _GEOMETRY.shape)

@@ -1,4 +1,4 @@
-"""The two halves of a tracking step, batched over landmarks.
+"""The parts of a tracking step, batched over landmarks.
 
 They are pure functions of patches and state. Training calls their parts, the export traces them,
 and a CUDA graph captures them. Runtimes only hold buffers.
@@ -108,20 +108,23 @@ class Step(nn.Module):
         typical = _TYPICAL_SCORE * self.gate_slopes.sum(1, keepdim=True)
         return (self.gate_offsets - head_penalties - typical + self.gate_slopes @ peaks).softmax(1)
 
-    def learn(
-        self, filters: Tensor, templates: Tensor, patches: Tensor, rates: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Return the filters and first-frame templates after a patch centred on each landmark.
+    def remember(self, templates: Tensor, patches: Tensor, rates: Tensor) -> Tensor:
+        """Return the first-frame templates after a patch centred on each landmark.
+
+        It comes before `learn`, with the same `rates`. Only a seed changes a template.
+        """
+        return _blend(templates, self.network(patches), rates[:, 0, None, None, None, None])
+
+    def learn(self, filters: Tensor, templates: Tensor, patches: Tensor, rates: Tensor) -> Tensor:
+        """Return the filters after a patch centred on each landmark.
 
         `rates` (n, 4) are how much the seed and the adaptive filter take from the patch, the
         first frame's share in the fusion, and the symmetry of `CorrelationFilter.fit`.
         """
-        features = self.network(patches)
-        seed_rate, fusion = (rates[:, column, None, None, None, None] for column in (0, 2))
-        templates = _blend(templates, features, seed_rate)
         # Eq. 7 prints a sum, which would halve the response.
-        fitted = self.filter.fit(_blend(features, templates, fusion), self.origin_mm, rates[:, 3])
-        return _blend(filters, fitted[:, :, None], rates[:, None, :2, None, None, None]), templates
+        fused = _blend(self.network(patches), templates, rates[:, 2, None, None, None, None])
+        fitted = self.filter.fit(fused, self.origin_mm, rates[:, 3])
+        return _blend(filters, fitted[:, :, None], rates[:, None, :2, None, None, None])
 
 
 def apce(responses: Tensor) -> Tensor:
