@@ -17,9 +17,11 @@ import numpy as np
 from benchmarks.report import Row, show
 from sonolock.core.frame import Frame, Geometry
 from sonolock.core.observation import Mask, State
+from sonolock.core.settings import SessionSettings, Window
 
 GRID = Geometry((227, 227, 229), (0.7, 0.7, 0.7))
-CONTOURED, TRACKED, FPS = 24, 20, 4.0
+CONTOURED, TRACKED, FPS = 24, 48, 4.0
+GATING = SessionSettings(frame_period_s=1 / FPS, horizon_s=0.3, window=Window((-3,) * 3, (3,) * 3))
 
 
 def draw(folder):
@@ -40,7 +42,10 @@ def draw(folder):
 
 def read(folder, name, n):
     with np.load(folder / f"{name}{n}.npz") as file:
-        frame = Frame(file["pixels"], GRID, n / FPS)
+        # Read-only, as a server's volumes are. A session copies others that it wants to keep.
+        frame = Frame(
+            np.frombuffer(file["pixels"].tobytes(), np.uint8).reshape(GRID.shape), GRID, n / FPS
+        )
         return frame, Mask(tuple(file["corner"]), file["mask"]), file["centre"]
 
 
@@ -52,6 +57,7 @@ def timed(function, *arguments):
 def run_tracker(folder, preset):
     """Return the build's seconds, the milliseconds of each kind of volume, errors and MB."""
     began_s = time.perf_counter()
+    from sonolock.local import Session
     from sonolock.volume.build import build_library
     from sonolock.volume.tracker import TargetTracker
     from sonolock.volume.views import Example
@@ -59,24 +65,25 @@ def run_tracker(folder, preset):
     examples = (Example(*read(folder, "train", n)[:2]) for n in range(CONTOURED))
     library, _ = build_library(examples, preset)
     build_s = time.perf_counter() - began_s
-    trackers = {kind: TargetTracker(library) for kind in ("track", "mask", "detect", "absent")}
-    times_ms, errors_mm = {kind: [] for kind in trackers}, []
+    session = Session(settings=GATING)
+    session.init_target(library)
+    steps = {"session": lambda volume, _: session.track(volume)["target"]}
+    steps |= {kind: TargetTracker(library).track for kind in ("track", "mask", "detect", "absent")}
+    times_ms, errors_mm = {kind: [] for kind in steps}, []
     for n in range(TRACKED):
         frame, _, centre_mm = read(folder, "test", n)
         # After a minute unseen, the whole volume is searched. Upside down, it holds no target.
         late = replace(frame, captured_at_s=60.0 * n)
         absent = replace(frame, pixels=frame.pixels[::-1, ::-1].copy()) if n else frame
-        for kind, volume in {
-            "track": frame,
-            "mask": frame,
-            "detect": late,
-            "absent": absent,
-        }.items():
-            seen, seconds = timed(trackers[kind].track, volume, kind == "mask")
+        volumes = {"detect": late, "absent": absent}
+        for kind, step in steps.items():
+            seen, seconds = timed(step, volumes.get(kind, frame), kind == "mask")
             times_ms[kind].append(1e3 * seconds)
-            if kind in ("track", "detect"):
+            if kind in ("session", "detect"):
                 found = seen.state is State.TRACKING
                 errors_mm.append(np.linalg.norm(seen.position_mm - centre_mm) if found else np.nan)
+        if n == 1:
+            session.arm(session.zero_here().revision)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return build_s, {kind: ms[1:] for kind, ms in times_ms.items()}, np.array(errors_mm), peak_mb
 
@@ -105,7 +112,8 @@ def measure() -> list[Row]:
             figures(*in_fresh_process(run_tracker, folder, p)) for p in ("fast", "paper")
         )
     rows = (
-        ("Tracking, per 227x227x229 volume, one thread", "20 ms"),
+        ("A 227x227x229 volume in a session with the scene, prediction and the gate", "8 ms"),
+        ("The tracker alone", ""),
         ("The same with the mask", ""),
         ("Re-detection over the whole volume", "250 ms"),
         ("A volume that holds no target", "250 ms"),

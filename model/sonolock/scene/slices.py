@@ -14,6 +14,7 @@ from sonolock.core.frame import Frame, Geometry, Vector
 from sonolock.scene.scene import Scene
 
 _THICKNESS_MM = 3.0
+_MOST_LAYERS = 255  # whose sum fits 16 bits
 _RECENT_S = 5.0  # about a breath
 # The axes across, down and through each slice. The scene looks for the body wall at a picture's
 # top, and a volume's depth is y in most files and z in others.
@@ -23,8 +24,12 @@ _AXES = ((0, 1, 2), (2, 1, 0), (0, 2, 1))
 class _Slice:
     """A thin slab and its scene. Its axes are those of the volume, numbered x, y, z."""
 
-    def __init__(self, axes: tuple[int, int, int], point_px: Vector, scene: Scene) -> None:
+    def __init__(
+        self, axes: tuple[int, int, int], grid: Geometry, point_px: Vector, scene: Scene
+    ) -> None:
         self._across, self._down, self._normal = axes
+        size_px = grid.size_px[self._across], grid.size_px[self._down]
+        self._grid = Geometry(size_px, self._project(grid.spacing_mm))
         self._middle_px = self._target_px = point_px[self._normal]
         self.scene = scene
         self.is_crossed = False  # whether its tissue has left it
@@ -56,17 +61,15 @@ class _Slice:
 
     def _cut(self, volume: Frame) -> Frame:
         geometry = volume.geometry
-        half = int(_THICKNESS_MM / geometry.spacing_mm[self._normal] / 2)
+        half = min(int(_THICKNESS_MM / geometry.spacing_mm[self._normal] / 2), _MOST_LAYERS // 2)
         voxels = volume.pixels.transpose(2 - self._normal, 2 - self._down, 2 - self._across)
         middle = min(max(round(self._middle_px), 0), len(voxels) - 1)
         first, *others = voxels[max(0, middle - half) : middle + half + 1]
-        total = first.astype(np.uint32)
+        total = first.astype(np.uint16)
         for layer in others:  # `sum` is ten times as slow across x
             total += layer
-        total //= 1 + len(others)
-        pixels = np.ascontiguousarray(total, np.uint8)
-        spacing_mm = self._project(geometry.spacing_mm)
-        return Frame(pixels, Geometry(pixels.shape[::-1], spacing_mm), volume.captured_at_s)
+        pixels = np.ascontiguousarray(cv2.convertScaleAbs(total, alpha=1 / (1 + len(others))))
+        return Frame(pixels, self._grid, volume.captured_at_s)
 
     def _project(self, point: Vector) -> Vector:
         return point[self._across], point[self._down]
@@ -93,7 +96,9 @@ class Slices:
         # After a new set-up the scenes have forgotten everything, and the choice is made again.
         if point_px and len(self._slices) < len(_AXES) and not any(s.checks for s in self.scenes):
             cv2.setNumThreads(1)  # waking its threads takes longer than a slice's flow
-            self._slices = [_Slice(axes, point_px, self._new_scene()) for axes in _AXES]
+            self._slices = [
+                _Slice(axes, volume.geometry, point_px, self._new_scene()) for axes in _AXES
+            ]
         for one in self._slices:
             one.learn(volume, key, point_px)
         if len(self._slices) == len(_AXES) and any(scene.has_breathed for scene in self.heard):

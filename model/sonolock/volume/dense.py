@@ -8,6 +8,7 @@ brightness, and gives less weight to voxels that match badly.
 import math
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from sonolock.core.frame import Floats, Frame
@@ -23,7 +24,7 @@ STRAIN_SD = 0.08  # the expected stretch of soft tissue in breathing
 BEND_SD_PER_MM = 0.003
 OUTLIER_SDS = 2.5
 MAX_STEPS = 12
-SETTLED_STEPS = 0.015  # the fit stops at a move under this share of the template's voxel
+SETTLED_STEPS = 0.04  # the fit stops at a move under this share of the template's voxel
 _RIDGE = 1e-6 * np.eye(6)  # keeps a flat template's brightness solvable
 _LEVERS_MM = np.array([1, 5, 5, 5])  # at which a step's shift and strain are compared
 
@@ -36,8 +37,8 @@ def sharp_block(frame: Frame, centre_mm: Floats, half_mm: float) -> Block:
     """
     block = cut(frame, 0.7, 0.5, centre_mm, half_mm + 2)
     values = block.blurred(1.6).values
-    values *= -0.6
-    values += block.values
+    rows = values.reshape(len(values), -1)
+    cv2.scaleAdd(rows, -0.6, block.values.reshape(rows.shape), rows)
     return Block(values, block.axes_mm, block.origin_mm)
 
 

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sonolock.volume.arrays import Descriptors, Ints
 from sonolock.volume.brisk import unpack
@@ -34,25 +35,25 @@ def fit(descriptors: Descriptors, labels: Ints) -> Forest:
 
 def classify(forest: Forest, descriptors: Descriptors) -> Ints:
     """Return the class that each tree gives each descriptor, as (descriptors, trees)."""
-    return forest.classes[_descend(forest.roots, forest.bits, forest.children, descriptors)].T
+    return forest.classes[_descend(forest.roots, forest.nodes, descriptors)].T
 
 
-@kernel("i8[:, ::1](i8[::1], i8[::1], i8[:, ::1], u8[:, ::1])")
-def _descend(roots: Ints, bits: Ints, children: Ints, descriptors: Descriptors) -> Ints:
+@kernel("i8[:, ::1](i8[::1], i4[:, ::1], u8[:, ::1])")
+def _descend(roots: Ints, nodes: NDArray[np.int32], descriptors: Descriptors) -> Ints:
     """Take all descriptors down a tree together, so that their reads of it overlap."""
     leaves = np.empty((len(roots), len(descriptors)), np.int64)
     going = np.empty(len(descriptors), np.uint64)
     for tree in range(len(roots)):
-        nodes, count = leaves[tree], len(going)
+        reached, count = leaves[tree], len(going)
         for n in range(count):
-            nodes[n], going[n] = roots[tree], n
+            reached[n], going[n] = roots[tree], n
         for _ in range(MAX_DEPTH):  # bounded, whatever the file holds
             before, count = count, 0
             for m in range(before):
                 n = going[m]
-                node = np.uint64(nodes[n])
-                is_branch, bit = bits[node] >= 0, np.uint64(max(bits[node], 0))
+                node = np.uint64(reached[n])
+                is_branch, bit = nodes[node, 2] >= 0, np.uint64(max(nodes[node, 2], 0))
                 side = descriptors[n, bit >> np.uint64(6)] >> (bit & np.uint64(63)) & np.uint64(1)
-                nodes[n], going[count] = children[node, side] if is_branch else nodes[n], n
+                reached[n], going[count] = nodes[node, side] if is_branch else reached[n], n
                 count += is_branch
     return leaves

@@ -6,6 +6,7 @@ the network and kernels index with its numbers, so every array is checked agains
 
 import hashlib
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -37,6 +38,11 @@ class Forest:
     bits: Ints  # the descriptor's bit that a node tests, or LEAF
     children: Ints  # (nodes, 2): where to go if that bit is 0 or 1
     classes: Ints
+
+    @cached_property
+    def nodes(self) -> NDArray[np.int32]:
+        """Each node's children and bit side by side, so that a step down is one read of memory."""
+        return np.column_stack([self.children, self.bits]).astype(np.int32)
 
 
 @dataclass(frozen=True, eq=False)

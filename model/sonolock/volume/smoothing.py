@@ -3,7 +3,6 @@
 import functools
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sonolock.core.frame import Pixels
 from sonolock.volume.arrays import Ints, Singles
@@ -18,22 +17,6 @@ def gaussian(sigma_steps: float) -> Singles:
     return np.asarray(weights / (2 * weights.sum() - 1), np.float32)
 
 
-@inlined
-def _add_rows(
-    pixels: Pixels, z: int, y: int, factors: Ints, start: int, stop: int, row: NDArray[np.int32]
-) -> None:
-    """Put the sum of a cell's rows of voxels into `row`, from `start` up to `stop`."""
-    depth, height, _ = pixels.shape
-    span = range(np.uint64(start), np.uint64(stop))  # unsigned, which spares a test for wrapping
-    for x in span:
-        row[x] = 0
-    for dz in range(factors[2]):
-        for dy in range(factors[1]):
-            plane, line = min(max(z + dz, 0), depth - 1), min(max(y + dy, 0), height - 1)
-            for x in span:
-                row[x] += pixels[plane, line, x]
-
-
 @kernel("void(Array(u1, 3, 'C', readonly=True), i8[::1], i8[::1], f4[:, :, ::1])")
 def average(pixels: Pixels, first: Ints, factors: Ints, out: Singles) -> None:
     """Average cells of voxels, repeating the volume's faces outwards.
@@ -41,36 +24,43 @@ def average(pixels: Pixels, first: Ints, factors: Ints, out: Singles) -> None:
     The zeros at either end of a row are outside the scanner's fan, and become NaN: the fan's
     edge stays with the probe, and must not be taken for anatomy.
     """
-    width = pixels.shape[2]
-    across, row = factors[0], np.empty(width, np.int32)
-    scale = np.float32(1 / (across * factors[1] * factors[2]))
-    begin, end = first[0] * across, (first[0] + out.shape[2]) * across
-    start, stop = min(max(begin, 0), width - 1), max(min(end, width), 1)
+    depth, height, width = pixels.shape
+    across, down, through = factors
+    row, count = np.empty(width, np.int32), out.shape[2]
+    scale = np.float32(1 / (across * down * through))
+    start = min(max(first[0] * across, 0), width - 1)
+    stop = max(min((first[0] + count) * across, width), 1)
     for k in range(out.shape[0]):
         for j in range(out.shape[1]):
-            z, y = (first[2] + k) * factors[2], (first[1] + j) * factors[1]
-            _add_rows(pixels, z, y, factors, start, stop, row)
-            left, right = start, stop - 1
-            if row[left] == 0 or row[right] == 0:  # only then can the fan end within the box
-                _add_rows(pixels, z, y, factors, 0, width, row)
-                left, right = 0, width - 1
-                while left < width and row[left] == 0:
-                    left += 1
-                while right > left and row[right] == 0:
-                    right -= 1
-            low = min(max(-(-left // across) - first[0], 0), out.shape[2])
-            high = max(min((right + 1) // across - first[0], out.shape[2]), low)
-            cells, voxels = out[k, j, low:high], row[(first[0] + low) * across :]
+            # Only a row that is black at an end of the box has to be read to its own ends.
+            for left, right in ((start, stop - 1), (0, width - 1)):
+                span = range(np.uint64(left), np.uint64(right + 1))  # unsigned, and so unchecked
+                for x in span:
+                    row[x] = 0
+                for z in range((first[2] + k) * through, (first[2] + k + 1) * through):
+                    for y in range((first[1] + j) * down, (first[1] + j + 1) * down):
+                        plane, line = min(max(z, 0), depth - 1), min(max(y, 0), height - 1)
+                        for x in span:
+                            row[x] += pixels[plane, line, x]
+                if row[left] and row[right]:
+                    break
+            while left < width and row[left] == 0:
+                left += 1
+            while right > left and row[right] == 0:
+                right -= 1
+            low = min(max(-(-left // across) - first[0], 0), count)
+            high = max(min((right + 1) // across - first[0], count), low)
+            cells, at = range(np.uint64(high - low)), np.uint64((first[0] + low) * across)
+            to, one = np.uint64(low), np.uint64(1)
             if across == 1:  # the common cases, in forms that vectorise
-                for i in range(len(cells)):
-                    cells[i] = np.float32(voxels[i]) * scale
+                for i in cells:
+                    out[k, j, to + i] = np.float32(row[at + i]) * scale
             elif across == 2:
-                for i in range(len(cells)):
-                    cells[i] = np.float32(voxels[2 * i] + voxels[2 * i + 1]) * scale
+                for i in cells:
+                    out[k, j, to + i] = np.float32(row[at + i + i] + row[at + i + i + one]) * scale
             else:
-                for i in range(len(cells)):
-                    cells[i] = np.float32(voxels[across * i : across * (i + 1)].sum()) * scale
-            for rest in (range(low), range(high, out.shape[2])):
+                high = low
+            for rest in (range(low), range(high, count)):
                 for i in rest:
                     total, seen = 0, True
                     for x in range((first[0] + i) * across, (first[0] + i + 1) * across):
