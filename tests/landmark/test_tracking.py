@@ -157,7 +157,7 @@ def test_the_bound_holds_and_grows_with_the_error(engine):
     covered = np.concatenate([(o.errors_mm <= o.bounds_mm)[o.tracking] for o in easy + hard])
     assert covered.mean() > 0.9
     easy_mm, hard_mm = (np.nanmedian([o.bounds_mm for o in group]) for group in (easy, hard))
-    assert easy_mm < 0.5
+    assert easy_mm < 0.7
     assert hard_mm > 1.3 * easy_mm
 
 

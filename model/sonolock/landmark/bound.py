@@ -2,6 +2,9 @@
 
 Both signs are averaged. One frame's are noisy, and a bound that jumped with them would hold the
 beam for nothing, whereas errors come from changes in the tissue, which last.
+
+The fit is made on the phantom, where a vessel's centre is exact. On a scan, nobody can say where a
+landmark is to better than about a pixel, so one pixel is added in quadrature.
 """
 
 import math
@@ -31,8 +34,8 @@ class Signs(NamedTuple):
 class ErrorBound:
     """One landmark's bound."""
 
-    def __init__(self, weights: Vector) -> None:
-        self._weights = weights
+    def __init__(self, weights: Vector, pixel_mm: float) -> None:
+        self._weights, self._pixel_mm = weights, pixel_mm
         self._miss_mm2 = _FIRST_MISS_MM**2
         self.signs = Signs(1.0, math.log(_FIRST_CHANGE), math.log(_FIRST_MISS_MM))
 
@@ -45,7 +48,7 @@ class ErrorBound:
             self._miss_mm2 += rate * (min(abs(miss.mm), _WILDEST_MISS_MM) ** 2 - self._miss_mm2)
         self.signs = Signs(1.0, change, math.log(self._miss_mm2 + 0.01) / 2)
         fitted_mm = math.exp(min(sum(map(mul, self._weights, self.signs)), 5.0))
-        return max(fitted_mm, unexplained_mm(miss))
+        return max(math.hypot(fitted_mm, self._pixel_mm), unexplained_mm(miss))
 
 
 def unexplained_mm(miss: Expectation | None) -> float:

@@ -35,7 +35,7 @@ class Track:
         self.score = 1.0  # when it was last tracked
         if self._policy.centring:
             self._find_centre(frame)
-        self._bound = ErrorBound(engine.weights.bound)
+        self._bound = ErrorBound(engine.weights.bound, max(frame.geometry.spacing_mm))
         here = PatchRequest(slot, frame, self.history.position)
         engine.update_filters(here, Rates(1.0, 1.0, 0.0, self._symmetry))
         if self._policy.redetect:
