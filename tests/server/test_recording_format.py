@@ -2,6 +2,7 @@
 
 import io
 import struct
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,10 +17,12 @@ from sonolock.core.frame import Frame, Geometry
 from sonolock.core.journal import EntryKind, JournalEntry
 from sonolock.core.result import Result
 from sonolock.server import packing, recorder
+from sonolock.server.archive import Archive
 from sonolock.server.recorder import Recorder
 from sonolock.server.recording import Recording
+from sonolock.server.settings import ServerSettings
 from sonolock.sources import open_source
-from sonolock.v1.recording_pb2 import Event, RecordingHeader
+from sonolock.v1.recording_pb2 import Event, PackedPixels, RecordingHeader
 from sonolock.wire.results import encode_result
 
 RELEASED = Path(__file__).parents[1] / "released/78f0d04/session.mcap"
@@ -96,6 +99,20 @@ def test_real_breathing_takes_under_a_third_of_its_pixels(shared_data, tmp_path,
     assert recording.path.stat().st_size < sum(frame.pixels.size for frame in frames) / 3
     back = [step.frame.pixels for step in recording.steps() if step.frame]
     assert np.array_equal(back, [frame.pixels for frame in frames])
+
+
+def test_a_recorder_that_is_behind_takes_the_quicker_codec(tmp_path, monkeypatch):
+    monkeypatch.setattr("sonolock.server.archive.BEHIND_S", 50)
+    archive = Archive(RecordingHeader(opened_utc_s=1e9), ServerSettings(record_dir=tmp_path), print)
+    for late_s, pixels in zip((100, 0), speckled((24, 32), 2), strict=True):
+        archive.step(Event(at_s=time.monotonic() - late_s, seed={}), frame_of(pixels))
+    archive.close()
+    with next(tmp_path.iterdir()).open("rb") as file:
+        packed = [m.data for *_, m in SeekingReader(file).iter_messages(["/pixels"])]
+    assert [PackedPixels.FromString(one).WhichOneof("coded") for one in packed] == [
+        "zstd",
+        "jpeg_ls",
+    ]
 
 
 def test_the_makers_reader_finds_every_message_by_the_index(tmp_path, small_chunks):

@@ -1,5 +1,6 @@
 """The patient's display for breath-hold."""
 
+import base64
 import io
 import math
 import signal
@@ -10,7 +11,10 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
+from typer.testing import CliRunner
 
+from sonolock.cli.main import build_app
+from sonolock.core.errors import InvalidInputError
 from sonolock.core.frame import Frame
 from sonolock.core.result import BreathHold, Displacement, HoldReason, Result
 from sonolock.core.settings import Purpose, SessionSettings, Window
@@ -75,9 +79,40 @@ def test_a_result_is_never_drawn_against_another_revisions_window():
     assert cue(Guide(20, Axis(1, 1)), (0, 0), revision=1) is None
 
 
-def green_share(page):
-    picture = np.array(Image.open(io.BytesIO(page.screenshot())).convert("RGB"))
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--hold-s 9", "without --patient"),
+        ("--patient a.mcap", "takes no file"),
+        ("--patient --inhale y", r"a sign and an axis, such as \+y"),
+        ("--patient --save-snapshot a", "does not apply to the patient's display"),
+    ],
+)
+def test_options_that_do_not_fit_are_refused(server, words, cause):
+    words = ["view", "--no-browser", "--server", server.address, *words.split()]
+    with pytest.raises(InvalidInputError, match=cause):
+        CliRunner().invoke(build_app("view"), words, catch_exceptions=False)
+
+
+def green_share(page, png=None):
+    picture = np.array(Image.open(io.BytesIO(png or page.screenshot())).convert("RGB"))
     return (picture == GREEN).all(axis=2).mean()
+
+
+def green_shares_while_the_script_hangs(page):
+    debugger, film = page.context.new_cdp_session(page), []
+
+    def keep(shot):
+        film.append((shot["metadata"]["timestamp"], base64.b64decode(shot["data"])))
+        debugger.send("Page.screencastFrameAck", {"sessionId": shot["sessionId"]})
+
+    debugger.on("Page.screencastFrame", keep)
+    debugger.send("Page.startScreencast", {"format": "png", "maxWidth": 160})
+    wait_for(lambda: page.wait_for_timeout(50) or film)
+    hang = "const end = Date.now() + 2500; while (Date.now() < end); return end / 1000;"
+    end_s = page.evaluate(f"() => {{{hang}}}")
+    debugger.send("Page.stopScreencast")
+    return [green_share(page, png) for at_s, png in film if at_s < end_s]
 
 
 def test_a_patient_is_guided_sees_no_control_and_is_never_left_with_an_old_bar(
@@ -114,6 +149,8 @@ def test_a_patient_is_guided_sees_no_control_and_is_never_left_with_an_old_bar(
                 finally:
                     process.send_signal(signal.SIGCONT)
                 wait_for(lambda: green_share(page) > 0.1)
+
+            assert green_shares_while_the_script_hangs(page)[-1] == 0
 
             scanner.frames = [replace(frames[0], pixels=np.zeros_like(frames[0].pixels))]
             expect(page.locator("#cue")).to_be_hidden()

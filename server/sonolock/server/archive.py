@@ -19,6 +19,7 @@ from sonolock.v1.recording_pb2 import Event, RecordingHeader
 
 JOURNAL_VERSION = 1
 CLOSE_TIMEOUT_S = 10.0
+WAIT_S = 0.005  # for a result to reach its client, before compressing competes for a core
 BEHIND_S = 0.25  # a recorder that is this late compresses less, until it has caught up
 
 
@@ -68,7 +69,10 @@ class Archive:
         if self._recording:
 
             def write(recorder: Recorder) -> None:
-                recorder.step(event, frame, result, hurry=time.monotonic() > event.at_s + BEHIND_S)
+                late_s = time.monotonic() - event.at_s
+                if frame and late_s < WAIT_S:
+                    time.sleep(WAIT_S - late_s)
+                recorder.step(event, frame, result, hurry=late_s > BEHIND_S)
 
             self._recording.put(write, (frame.pixels.size if frame else 0) + event.ByteSize())
 
