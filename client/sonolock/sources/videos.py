@@ -60,7 +60,7 @@ class VideoReader(Reader):
             for picture in islice(self._decode(video, start), self.count - start):
                 if picture.is_corrupt:
                     raise DamagedError(f"frame {index} is corrupt")
-                grey = converter.reformat(picture, format="gray").to_ndarray()
+                grey = converter.reformat(picture, format="gray", threads=1).to_ndarray()
                 yield np.rot90(grey, self._quarter_turns) if self._quarter_turns else grey
                 index += 1
             if index < self.count:
@@ -77,9 +77,14 @@ class VideoReader(Reader):
         # An absolute path, since FFmpeg takes what comes before a colon for a protocol.
         file = str(self.path.absolute()) if self._content is None else io.BytesIO(self._content)
         try:
-            return av.open(file, "r", metadata_errors="ignore")
+            video = av.open(file, "r", metadata_errors="ignore")
         except av.InvalidDataError as error:  # an MP4 that is cut has lost its index
             raise ValueError("it is not a video, or is truncated") from error
+        # FFmpeg's threads take longer to wake than they save, and take the tracker's core.
+        for stream in video.streams.video[:1]:
+            if stream.codec_context:
+                stream.codec_context.thread_count = 1
+        return video
 
 
 def _scan(video: InputContainer) -> tuple[int, "array[int]"]:
