@@ -75,16 +75,16 @@ class Fan:
 
     def texture(self, picture: Pixels) -> Picture:
         """Remove gain and shading from a picture."""
-        detail = cv2.multiply(picture, self.mask, dtype=cv2.CV_32F)
         # Each step writes over an array that is done with, which keeps the work in the cache.
-        local = cv2.blur(detail, _DETAIL_CELLS)
+        detail, local = picture * self.mask, np.empty_like(self.mask)
+        cv2.blur(detail, _DETAIL_CELLS, local)
         local *= self._detail_weights
         detail -= local
-        spread = cv2.blur(np.abs(detail, out=local), _CONTRAST_CELLS, local)
-        spread *= self._contrast_weights
-        spread += _FAINTEST_GREY
-        detail /= spread
-        return np.asarray(detail, np.float32)
+        cv2.blur(np.abs(detail, out=local), _CONTRAST_CELLS, local)
+        local *= self._contrast_weights
+        local += _FAINTEST_GREY
+        detail /= local
+        return detail
 
     def covers(self, point_px: Vector) -> bool:
         place, (rows, columns) = self.to_cells(point_px), self.mask.shape

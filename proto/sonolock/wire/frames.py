@@ -44,8 +44,8 @@ def encode_frame(frame: Frame, into: pb.Frame) -> None:
     into.pixels = bytes(_packed(frame))
 
 
-def in_chunks(frame: Frame, carried: bool = True) -> Iterator[bytes]:
-    """Yield a frame as serialized messages: ones that carry it in field 15, or else `Frame`s.
+def in_chunks(frame: Frame) -> Iterator[bytes]:
+    """Yield a frame as serialized messages that carry it in field 15.
 
     Joining serialized messages merges them, so a carrier's other fields can simply be put in
     front. The pixels are copied once here; through a message object it takes three copies.
@@ -57,7 +57,7 @@ def in_chunks(frame: Frame, carried: bool = True) -> Iterator[bytes]:
             _encode_header(frame, chunk)
         chunk.more = start + CHUNK_BYTES < len(pixels)
         head = chunk.SerializeToString() + _field_15(len(data))
-        yield b"".join((_field_15(len(head) + len(data)) if carried else b"", head, data))
+        yield b"".join((_field_15(len(head) + len(data)), head, data))
 
 
 def _packed(frame: Frame) -> memoryview:
