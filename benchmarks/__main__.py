@@ -9,7 +9,6 @@ show([])
 # A process each, so that one's memory and threads do not touch the next.
 for topic in (
     "tracker",
-    "session",
     "round_trip",
     "service",
     "files",

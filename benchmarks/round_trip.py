@@ -117,8 +117,8 @@ def measure():
     ):
         both = server.address, bare.stdout.readline().strip()
         return [
-            row("blocking, 640x480 at 60 Hz", blocking_trips(*both, 60), "2x / 3x"),
-            row("asyncio, the same", asyncio.run(asyncio_trips(*both, 60)), "2x / 3x"),
+            row("blocking, 640x480 at 60 Hz", blocking_trips(*both, 60), "2.2x / 3x"),
+            row("asyncio, the same", asyncio.run(asyncio_trips(*both, 60)), "2.2x / 3x"),
             row("blocking, 1920x1080 RGBA at 30 Hz", blocking_trips(*both, 30, 1080 / 480)),
         ]
 

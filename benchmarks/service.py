@@ -34,7 +34,7 @@ def sessions(server):
             dropped = await _dropped(client) - earlier
             return latencies_s, dropped + count * 30 * 6 - len(latencies_s), cpu_ms
 
-    for count, target in ((12, "p99 under 20 ms, no drops"), (16, ""), (24, "the same, as an aim")):
+    for count, target in ((12, ""), (16, ""), (20, ""), (24, "p99 under 20 ms, no drops")):
         latencies_s, dropped, cpu_ms = asyncio.run(run(count))
         yield Row(
             f"{count} sessions at 30 Hz, three landmarks each, capture to result: p50 / p99",
