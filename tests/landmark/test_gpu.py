@@ -1,6 +1,7 @@
 """The GPU's form of the step: on CUDA where there is a device, and on the CPU everywhere."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
 import numpy as np
@@ -116,6 +117,11 @@ def test_every_launch_has_run_before_the_engine_is_ready(runtime, form, monkeypa
     engine.apply_deferred_updates()
     engine.search(requests[:5])
     assert [part for part, _ in runs] == ["learn", "locate"]  # the templates are not rewritten
+
+    runs.clear()
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(engine.search, requests).result() == engine.search(requests)
+    assert (set(runs) == warmed) == (form == "gpu")  # whose graphs belong to a thread
 
 
 @pytest.mark.parametrize("preset", PRESETS.values(), ids=PRESETS)

@@ -1,8 +1,10 @@
+import cv2
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.ndimage import map_coordinates
 
 from sonolock.core.frame import Frame, Geometry
 from sonolock.landmark.inputs import Inputs, Layout
@@ -54,3 +56,16 @@ def test_a_gpu_cuts_the_patch_that_the_cpu_does(size_px, spacing_mm, place, colo
     (patch,) = Resampler(side)(*(torch.tensor(inputs.arrays[n]) for n in ("regions", "samplings")))
     expected = resample(region, np.empty((side, side), np.float32))
     np.testing.assert_allclose(patch, expected, atol=0.02)
+
+
+@given(st.floats(0.28, 1.2), st.floats(-5, 65), st.floats(-5, 65))
+def test_a_region_holds_all_that_its_patch_reads(spacing_mm, x_mm, y_mm):
+    geometry = Geometry((int(60 / spacing_mm),) * 2, (spacing_mm, spacing_mm))
+    pixels = np.random.default_rng(0).integers(256, size=geometry.shape, dtype="u1")
+    frame, centre = Frame(pixels, geometry, 0.0), complex(x_mm, y_mm)
+    blur = region_round(frame, centre, 0.6, 41).across.blur
+    blurred = cv2.sepFilter2D(pixels, cv2.CV_32F, blur, blur, borderType=cv2.BORDER_REPLICATE)
+    places_px = (0.6 * (np.indices((41, 41)).T - 20) + (y_mm, x_mm)).T / spacing_mm
+    expected = map_coordinates(blurred, places_px, order=1, mode="nearest")
+    # Some releases of OpenCV round each place to a 32nd of a pixel.
+    assert abs(cut(frame, centre) - expected).max() < 8

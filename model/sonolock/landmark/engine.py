@@ -1,6 +1,7 @@
 """Owns the device: hands out slots, and runs the patches of many sessions in shared launches."""
 
 import logging
+import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -70,6 +71,8 @@ class Engine:
         self.launches = 0
         self.max_batch = self.launchers[-1].inputs.size
         self._deferred: dict[int, tuple[Region, Rates]] = {}  # filter updates, by slot
+        self._is_captured, self._thread = device == "cuda" or settings.as_on_gpu, threading.local()
+        self._thread.is_warm = True
         cv2.setNumThreads(1)  # waking its threads takes longer than cutting a patch
 
     @property
@@ -88,6 +91,17 @@ class Engine:
     def release(self, slot: int) -> None:
         self._deferred.pop(slot, None)
         self._free.append(slot)
+
+    def warm_up(self) -> None:
+        """Make ready to launch from this thread, as the thread that made the engine is.
+
+        ONNX Runtime captures its CUDA graphs again for each thread, and runs a graph three times
+        to do so. That is slow, and must not befall a landmark's filters.
+        """
+        if self._is_captured and not hasattr(self._thread, "is_warm"):
+            for launcher in self.launchers:
+                launcher.warm_up()
+            self._thread.is_warm = True
 
     def search(self, requests: Sequence[PatchRequest]) -> list[Peak]:
         """Return the best match in each patch."""
@@ -136,6 +150,7 @@ class Engine:
 
     def _filled(self, slots: list[int], regions: Sequence[Region]) -> Launcher:
         """Put a batch into the inputs of the smallest launch that holds it."""
+        self.warm_up()
         for launcher in self.launchers:
             if launcher.inputs.size >= len(slots):
                 break
@@ -171,12 +186,9 @@ def _warm_launchers(settings: EngineSettings, weights: Weights, device: str) -> 
         raise InvalidInputError(f"unknown runtime {settings.runtime!r}; choose onnx or torch")
     form = "gpu" if device == "cuda" or settings.as_on_gpu else "cpu"
     made = launchers(weights, device, Layout(weights.preset.architecture, settings.capacity, form))
-    # A first run allocates, plans and captures. New inputs point every row at the spare slot.
     try:
         for launcher in made:
-            launcher.remember()
-            launcher.learn()
-            launcher.locate()
+            launcher.warm_up()
     except RuntimeError as error:  # such as running out of memory
         raise DeviceError(f"{settings.runtime} cannot run on {device}: {error}") from error
     return made

@@ -81,7 +81,7 @@ class Inputs:
         if "patches" in arrays:
             for row, region in enumerate(regions):
                 resample(region, arrays["patches"][row])
-        else:
+        elif regions:
             arrays["samplings"][: len(regions)] = [sampling(region) for region in regions]
             for row, region in enumerate(regions):
                 height, width = region.pixels.shape

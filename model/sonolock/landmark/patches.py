@@ -15,6 +15,7 @@ Point = complex  # x + iy in mm from the centre of the first pixel, along the im
 
 BLUR_TAPS = 5  # the most that the blur needs
 _BLUR_CELLS = 0.45  # sigma against aliasing
+_BLUR_REACH = 3.25  # sigmas, beyond which a tap is under 0.5% of the central one
 _LEAST_BINNED_STEP = 1.1  # bins per cell; a step is always under twice this
 _LINEAR, _EDGE = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
 
@@ -41,7 +42,7 @@ class Region(NamedTuple):
 
 def region_px(patch_px: int) -> int:
     """Return the longest side that a patch's region can have, at any spacing."""
-    return math.ceil(2 * _LEAST_BINNED_STEP * (patch_px + 3)) + 6
+    return math.ceil(2 * _LEAST_BINNED_STEP * (patch_px - 1)) + BLUR_TAPS + 3
 
 
 def crop(frame: Frame, centre: Point, cell_mm: float, out: Patch) -> Patch:
@@ -109,8 +110,8 @@ def _axis(cell_px: float, cells: int, size_px: int) -> _Axis:
     step = cell_px / binning
     # With the pixels' own width, the blur adds up to the same at any spacing.
     sigma = math.sqrt(max((_BLUR_CELLS * step) ** 2 - 0.15, 0.01))
-    width = min(2 * math.ceil(2 * sigma) + 1, BLUR_TAPS)
-    blur = np.asarray(cv2.getGaussianKernel(width, sigma), np.float32)
-    taps = tuple(np.pad(blur[:, 0], (BLUR_TAPS - width) // 2).tolist())
-    half, margin = step * (cells - 1) / 2, 2 * step + 2 / binning
+    reach = min(int(_BLUR_REACH * sigma), BLUR_TAPS // 2)
+    blur = np.asarray(cv2.getGaussianKernel(2 * reach + 1, sigma), np.float32)
+    taps = tuple(np.pad(blur[:, 0], BLUR_TAPS // 2 - reach).tolist())
+    half, margin = step * (cells - 1) / 2, reach + 1.0  # interpolation reads one more
     return _Axis(binning, blur, taps, step, half, margin, size_px // binning)

@@ -70,6 +70,6 @@ def _probes() -> Floats:
 
 def _convolved(maps: Floats, weight: Floats, layer: Layer) -> Floats:
     span = layer.dilation * (layer.kernel - 1) + 1
-    windows = sliding_window_view(maps, (span, span), (1, 2))  # type: ignore[call-overload]
+    windows = sliding_window_view(maps, (span, span), (1, 2))
     taps = windows[:, :: layer.stride, :: layer.stride, :, :: layer.dilation, :: layer.dilation]
     return np.asarray(np.tensordot(taps, weight, ((3, 4, 5), (1, 2, 3))))

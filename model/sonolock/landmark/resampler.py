@@ -16,7 +16,7 @@ class Resampler(nn.Module):
     def __init__(self, patch_px: int) -> None:
         super().__init__()
         constants = {
-            "cells": torch.arange(patch_px)[:, None, None],
+            "cells": torch.arange(patch_px),
             "shifts": torch.arange(BLUR_TAPS)[:, None] - BLUR_TAPS // 2,
             "pixels": torch.arange(region_px(patch_px)),
         }
@@ -25,11 +25,13 @@ class Resampler(nn.Module):
 
     def forward(self, regions: Tensor, samplings: Tensor) -> Tensor:
         """Take bytes (n, y, x), each region in its corner, and rows of `patches.sampling`."""
-        columns = samplings.reshape(-1, 2, 1, 1, 3 + BLUR_TAPS)
+        columns = samplings.reshape(-1, 2, 1, 3 + BLUR_TAPS)
         first, step, last = (columns[..., index : index + 1] for index in range(3))
+        taps = columns[..., 3:]
         # Both limits repeat the region's edge, so what lies beyond it gets no weight.
         samples = (first + step * self.cells).relu().minimum(last)
         tapped = (samples + self.shifts).relu().minimum(last)
-        weights = columns[..., 3:] @ (1 - (tapped - self.pixels).abs()).relu()
-        across, down = weights[:, 0, :, 0], weights[:, 1, :, 0]
+        shares = (1 - (tapped[..., None] - self.pixels).abs()).relu()  # of linear interpolation
+        weights = (taps @ shares.flatten(3)).reshape(-1, 2, len(self.cells), len(self.pixels))
+        across, down = weights[:, 0], weights[:, 1]
         return down @ regions.float() @ across.mT

@@ -20,3 +20,10 @@ class Launcher(NamedTuple):
     locate: Callable[[], NDArray[np.float32]]  # its result lasts until the next call
     remember: Callable[[], object]
     learn: Callable[[], object]
+
+    def warm_up(self) -> None:
+        """Run every part on the spare slot. A first run allocates, plans and captures."""
+        self.inputs.fill([], [])
+        self.remember()
+        self.learn()
+        self.locate()

@@ -121,6 +121,8 @@ def export(architecture: Architecture, form: str) -> dict[str, onnx.ModelProto]:
         )
         assert program is not None
         _merge_reshapes(program.model)
+        if form == "gpu":
+            _expand_factors(program.model)
         name = f"{architecture.name}-{form}-{part}.onnx"
         graphs[name] = _without_weights(program.model_proto, step.state_dict())
     return graphs
@@ -154,6 +156,26 @@ def _merge_reshapes(model: ir.Model) -> None:
         node.replace_input_with(1, shape.outputs[0])
     CommonSubexpressionEliminationPass()(model)
     RemoveUnusedNodesPass()(model)
+
+
+def _expand_factors(model: ir.Model) -> None:
+    """Give both factors of each batched product the same leading axes. Constants expand at load.
+
+    To broadcast them itself, CUDA would upload three tables of addresses in every launch. Worse,
+    it takes two factors with the same number of matrices to need no broadcasting.
+    """
+    for node in [node for node in model.graph if node.op_type == "MatMul"]:
+        left, right = node.inputs
+        assert left and right and left.shape and right.shape  # noqa: PT018
+        if len(right.shape) == 2 or left.shape[:-2] == right.shape[:-2]:
+            continue
+        for index, (factor, other) in enumerate(((left, right), (right, left))):
+            leading = ir.node("Shape", [other], {"end": -2})
+            own = ir.node("Constant", [], {"value_ints": [1, 1]})
+            shape = ir.node("Concat", [*leading.outputs, *own.outputs], {"axis": 0})
+            expanded = ir.node("Expand", [factor, *shape.outputs])
+            model.graph.insert_before(node, [leading, own, shape, expanded])
+            node.replace_input_with(index, expanded.outputs[0])
 
 
 def _without_weights(model: onnx.ModelProto, weights: dict[str, Tensor]) -> onnx.ModelProto:
