@@ -13,8 +13,8 @@ from sonolock.landmark.patches import BLUR_TAPS, Region, region_px, resample, sa
 from sonolock.landmark.presets import Architecture
 
 _CPU_SIZES = range(1, 9)  # larger batches only fall out of the cache
-# A captured graph has a fixed shape, so a batch is padded to one of a few. A GPU takes about as
-# long over eight patches as over one.
+# A captured graph has a fixed shape, so a batch is padded to one of a few. Eight patches are far
+# too few to fill a GPU, so a smaller launch would save little.
 _GPU_SIZES = (8, 32, 128)
 _MOST_GPU_FEATURES = 1 << 23  # values in a launch, which bounds its memory
 
