@@ -39,10 +39,14 @@ class Region:
         for sigma_mm in preset.outer_sigmas_mm:
             self._shells.append(self._shells[-1].blurred(sigma_mm) if sigma_mm else self.block)
 
-    def keypoints(self, threshold: float) -> tuple[Floats, Singles]:
-        """Return keypoints in mm and their contrasts, the strongest first."""
+    def keypoints(self, threshold: float, share: float = 1.0) -> tuple[Floats, Singles]:
+        """Return keypoints in mm and their contrasts, the strongest first.
+
+        In a neighbourhood they are sought in the target and this share of the margin round it.
+        """
         preset, centre_mm = self._preset, self._centre_mm
-        ball_mm = None if centre_mm is None else (centre_mm, self._radius_mm + preset.margin_mm)
+        radius_mm = self._radius_mm + share * preset.margin_mm
+        ball_mm = None if centre_mm is None else (centre_mm, radius_mm)
         points_mm, contrasts = fast.detect(self.block, preset.fast_radius_mm, threshold, ball_mm)
         return points_mm[:MAX_KEYPOINTS], contrasts[:MAX_KEYPOINTS]
 
@@ -53,6 +57,6 @@ class Region:
             turns = brisk.orient(self._shells, points_mm, unit_mm)
         return brisk.describe(self._shells, points_mm, unit_mm, turns)
 
-    def features(self, threshold: float) -> Features:
-        points_mm, _ = self.keypoints(threshold)
+    def features(self, threshold: float, share: float = 1.0) -> Features:
+        points_mm, _ = self.keypoints(threshold, share)
         return Features(points_mm, self.describe(points_mm))

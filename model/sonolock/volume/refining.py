@@ -70,9 +70,16 @@ class Refining:
 
     def locate(self, frame: Frame, near_mm: Floats | None) -> Estimate | None:
         """Search the neighbourhood of a point, or the whole volume."""
+        region = Region(frame, self._preset, near_mm, self._library.radius_mm)
+        # The features close to the target are a third of its neighbourhood's, and usually enough.
+        estimate = None if near_mm is None else self._search(frame, region, margin_share=0.5)
+        if estimate and estimate.state is State.TRACKING:
+            return estimate
+        return self._search(frame, region, margin_share=1.0)
+
+    def _search(self, frame: Frame, region: Region, margin_share: float) -> Estimate | None:
         library = self._library
-        region = Region(frame, self._preset, near_mm, library.radius_mm)
-        features = region.features(library.classes.fast_threshold)
+        features = region.features(library.classes.fast_threshold, margin_share)
         matches = recognise(library.classes, features) + self.online.recognise(features)
         candidates = self.candidates(frame, region, matches)
         if not candidates or candidates[0].fine.context < GUESS_SHARE * self._min_context:
