@@ -1,5 +1,6 @@
 """Runs a recording's events through a new session, and compares the results."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ from sonolock.server.recording import Recording, Step
 from sonolock.session.session import Session
 from sonolock.wire.results import encode_result
 
+# A GPU rounds otherwise than a CPU, and otherwise from one launch size to the next.
+GPU_TOLERANCE = 0.01  # in each measurement's own unit, such as millimetres or pixels
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -24,13 +28,22 @@ class Comparison:
     differences: tuple[str, ...]
 
 
+def tolerance_of(recording: Recording) -> float:
+    """Return how far a replayed measurement may lie from the recorded one."""
+    return GPU_TOLERANCE if recording.header.server.device == "cuda" else 0.0
+
+
 def replay(recording: Recording, engine: Engine) -> Iterator[Comparison]:
-    """Yield every step. Results are compared bit for bit, times and masks included."""
+    """Yield every step. A CPU's results are compared bit for bit, times and masks included.
+
+    In a GPU's recording, decisions and states must be the same, and measurements close.
+    """
+    tolerance = tolerance_of(recording)
     session = events.open_session(recording.header, engine)
     try:
         for step in recording.steps():
             try:
-                differences = _compare(step.result, _apply(session, step))
+                differences = _compare(step.result, _apply(session, step), tolerance)
             except SonolockError as error:
                 differences = () if step.event.refusal else (f"refused in the replay: {error}",)
             yield Comparison(step, differences)
@@ -60,7 +73,7 @@ def _apply(session: Session, step: Step) -> Result | None:
     return None
 
 
-def _compare(recorded: Result | None, replayed: Result | None) -> tuple[str, ...]:
+def _compare(recorded: Result | None, replayed: Result | None, tolerance: float) -> tuple[str, ...]:
     messages = [encode_result(result or Result()) for result in (recorded, replayed)]
     if messages[0].SerializeToString() == messages[1].SerializeToString():
         return ()
@@ -71,8 +84,16 @@ def _compare(recorded: Result | None, replayed: Result | None) -> tuple[str, ...
     return tuple(
         f"{path} was {then.get(path)!s:.60}, is {now.get(path)!s:.60}"
         for path in then | now
-        if then.get(path) != now.get(path)
-    ) or ("the sign of a zero",)
+        if not _is_close(then.get(path), now.get(path), tolerance)
+    ) or (() if tolerance else ("the sign of a zero",))
+
+
+def _is_close(then: Any, now: Any, tolerance: float) -> bool:
+    if isinstance(then, float) and isinstance(now, float):
+        return math.isclose(then, now, rel_tol=0, abs_tol=tolerance)
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        return all(_is_close(one, other, tolerance) for one, other in zip(then, now, strict=True))
+    return bool(then == now)
 
 
 def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,7 @@
 """`sonolock replay`: check a recording against this build, or explain its holds."""
 
 import math
+from dataclasses import replace
 from datetime import datetime, tzinfo
 from itertools import takewhile
 from pathlib import Path
@@ -49,10 +50,13 @@ def _check(recording: Recording, weights: Path | None, runtime: str) -> bool:
     # Loading the tracker takes longer than all that `--at` does.
     from sonolock.cli.progress import with_progress
     from sonolock.landmark.engine import Engine, EngineSettings
-    from sonolock.server.replay import replay
+    from sonolock.server.replay import replay, tolerance_of
 
     server = recording.header.server
-    engine = Engine(EngineSettings(server.preset, weights, runtime or server.runtime))
+    settings = EngineSettings(server.preset, weights, runtime or server.runtime)
+    if server.device == "cuda":  # The CPU's own form is in 8 bits, and would differ by more.
+        settings = replace(settings, as_on_gpu=True, capacity=2 * server.limits.max_landmarks)
+    engine = Engine(settings)
     for name, now in vars(engine.info).items():
         if (then := getattr(server, name)) != now:
             print(f"Note: recorded with {name} {then}, replayed with {now}")
@@ -69,6 +73,8 @@ def _check(recording: Recording, weights: Path | None, runtime: str) -> bool:
             )
     if differing:
         print(f"{differing} of {results} results differ, {gates} of them in the gate's decision.")
+    elif tolerance := tolerance_of(recording):
+        print(f"All {results} results have the same decisions, and values within {tolerance:g}.")
     else:
         print(f"All {results} results are reproduced exactly.")
     return not differing
