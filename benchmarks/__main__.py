@@ -9,6 +9,7 @@ show([])
 # A process each, so that one's memory and threads do not touch the next.
 for topic in (
     "tracker",
+    "engine",
     "round_trip",
     "service",
     "files",
