@@ -93,7 +93,7 @@ class LiveFeed(Feed):
         # Every page moves with the viewer, and none may lose sight of a treatment or its Disarm.
         if self._watched and self._watched.is_treating:
             raise PreconditionError("this session is armed; disarm it, or start another viewer")
-        chosen = await Watched.start(self, await self._client.attach(session_id))
+        chosen = await Watched.start(self, self._client, session_id)
         before, self._watched = self._watched, chosen
         self._has_moved.set()
         if before:

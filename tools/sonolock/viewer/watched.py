@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Self
 
-from sonolock.client import AsyncSession, AsyncWatcher, UnavailableError, Update
+from sonolock.client import AsyncClient, AsyncSession, AsyncWatcher, UnavailableError, Update
 from sonolock.core.errors import NotFoundError, PreconditionError, SonolockError
 from sonolock.core.observation import SeedReport
 from sonolock.core.result import HoldReason, Result
@@ -22,9 +22,11 @@ from sonolock.viewer.plans import window_of
 from sonolock.viewer.scene import Mode, Scene, Still
 from sonolock.viewer.survey import Scout, untaken
 from sonolock.viewer.targets import library_for
-from sonolock.wire.info import SessionInfo
+from sonolock.wire.errors import check_limit
+from sonolock.wire.info import Limits, SessionInfo
 
 POLL_S = 0.5
+_ENVELOPE_BYTES = 16  # of the request round a snapshot
 BACKLOG = 4  # results kept, so that one without an image does not push out the last with one
 
 
@@ -32,10 +34,15 @@ class Watched:
     """Follows one session id and no other, since another session could be another patient."""
 
     def __init__(
-        self, feed: Feed, session: AsyncSession, watcher: AsyncWatcher, info: SessionInfo
+        self,
+        feed: Feed,
+        session: AsyncSession,
+        watcher: AsyncWatcher,
+        info: SessionInfo,
+        limits: Limits,
     ) -> None:
         self.session, self.info = session, info
-        self._feed, self._watcher = feed, watcher
+        self._feed, self._watcher, self._limits = feed, watcher, limits
         self._epoch = info.epoch  # of the image and the history
         self._still: Still | None = None
         self._scout = Scout()
@@ -48,9 +55,10 @@ class Watched:
         self._in_order = asyncio.Lock()
 
     @classmethod
-    async def start(cls, feed: Feed, session: AsyncSession) -> Self:
-        info = await session.info()
-        return cls(feed, session, await session.watch(frames=True, backlog=BACKLOG), info)
+    async def start(cls, feed: Feed, client: AsyncClient, session_id: str) -> Self:
+        limits, session = (await client.info()).limits, await client.attach(session_id)
+        info, watcher = await session.info(), await session.watch(frames=True, backlog=BACKLOG)
+        return cls(feed, session, watcher, info, limits)
 
     async def close(self) -> None:
         await self._watcher.close()
@@ -141,6 +149,13 @@ class Watched:
             raise PreconditionError("wait for the first image, so that the snapshot can be checked")
         ndim, session = self._still.frame.geometry.ndim, self.session
         data, plan = await asyncio.to_thread(fitting_snapshot, command.path, ndim)
+        # The server would refuse these too, but only after today's landmarks had been removed.
+        for limit, wanted in (
+            ("max_message_bytes", len(data) + _ENVELOPE_BYTES),
+            ("max_library_bytes", len(plan.library)),
+            ("max_landmarks", sum(len(seed.points_px) for seed in plan.seeds)),
+        ):
+            check_limit(limit, wanted, getattr(self._limits, limit))
         for name in self.info.landmarks:
             await self._own(command.page, session.remove_landmark(name), Subject.LANDMARKS)
         self._scout.stop()

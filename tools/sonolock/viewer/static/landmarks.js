@@ -54,9 +54,9 @@ function clickFor({ port, place }, { button, shiftKey }) {
 
 export function drawLandmarks(view) {
   const { scene, marks, isCurrent, canEdit } = (shown = view);
-  if (!canEdit || !scene.names.includes(selected)) selected = null;
+  if (view.isLocked || !scene.names.includes(selected)) selected = null;
   byId("stage").classList.toggle("editable", canEdit);
-  byId("name").hidden = !canEdit || scene.isVolume;
+  byId("name").hidden = view.isLocked || scene.isVolume;
   setText(byId("hint"), hintOf(view));
   byId("hint").classList.toggle("caution", selected !== null);
   for (const [name, row] of rows) {

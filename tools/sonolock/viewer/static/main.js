@@ -71,6 +71,7 @@ function draw(drawn) {
   const shown = heldPicture() ?? picture;
   const hasFeed = isOpen && isFresh(scene);
   const isKnown = hasFeed && !drawn.reasons.some((code) => ["disconnected", "shutdown"].includes(code));
+  const isLocked = drawn.mode === "recording" || drawn.armed;
   const view = {
     scene: drawn,
     picture: shown,
@@ -80,7 +81,8 @@ function draw(drawn) {
     axes: drawn.in_room || drawn.isVolume ? 3 : picture ? 2 : (drawn.window?.low_mm.length ?? 2),
     isCurrent: hasFeed && drawn.current,
     isKnown,
-    canEdit: isKnown && drawn.mode !== "recording" && !drawn.armed,
+    isLocked, // unlike `canEdit`, this outlasts a hiccup of the feed, which must not undo work in hand
+    canEdit: isKnown && !isLocked,
   };
   document.body.classList.toggle("old", !view.isCurrent);
   setTextOrHide(byId("stamp"), stampOf(view));

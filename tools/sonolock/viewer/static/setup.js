@@ -39,7 +39,8 @@ export function drawSteps(view) {
 
   setText(byId("step-landmarks").firstElementChild, scene.isVolume ? "Target" : "Landmarks");
   setText(byId("chosen"), pickNote(view) || surveyNote(view) || landmarksNote(view, has));
-  for (const control of byId("zero").elements) control.disabled = !canEdit;
+  byId("duration").disabled = view.isLocked;
+  byId("zero-here").disabled = !canEdit;
   setText(byId("reference"), !scene.has_reference ? "Not set" : done.reference ? "✓ Set" : "Of another view");
   setText(byId("gate-note"), hasDraft() ? "These limits are not in force yet. Esc undoes them." : noteOf(scene));
   byId("gate-note").classList.toggle("caution", hasDraft());

@@ -60,13 +60,13 @@ export function drawSuggestions(next) {
   view = next;
   const { scene, picture, canEdit } = view;
   const canSurvey = canEdit && Boolean(picture) && !scene.isVolume;
-  const ranks = canSurvey && scene.survey ? scene.survey.qualities.length : 0;
+  const ranks = picture && !view.isLocked && scene.survey ? scene.survey.qualities.length : 0;
   byId("suggest").hidden = scene.isVolume;
   byId("suggest").disabled = !canSurvey || isSurveying(scene);
   setText(byId("suggest"), ranks ? "Again" : "Suggest");
   byId("show-layout").hidden = scene.isVolume || scene.mode === "recording";
   byId("show-layout").disabled = !canSurvey;
-  showsLayout &&= canSurvey;
+  showsLayout &&= !view.isLocked;
   byId("show-layout").ariaPressed = showsLayout;
   if (scene.survey && scene.survey.number !== layout.number) takeSurvey(scene.survey);
   byId("legend").hidden = !layoutImage();
@@ -76,8 +76,8 @@ export function drawSuggestions(next) {
   const isElsewhere = scene.mode === "file" && picture?.index !== scene.survey?.index;
   for (const button of ranks ? byId("accepts").children : []) {
     button.hidden = (button.name === "show") !== isElsewhere;
-    if (button.name === "one") button.disabled = !picture.suggested.some(({ rank }) => rank === Number(button.value));
-    if (button.name === "best") button.disabled = !bestOf(view).length;
+    if (button.name === "one") button.disabled = !canEdit || !picture.suggested.some(({ rank }) => rank === Number(button.value));
+    if (button.name === "best") button.disabled = !canEdit || !bestOf(view).length;
   }
 }
 

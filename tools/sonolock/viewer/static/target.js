@@ -59,8 +59,8 @@ export function setUpPick(onChange) {
 
 export const pickNote = () => (isLearning ? "Learning the target…" : pick ? "Esc cancels" : "");
 
-export function drawPick({ scene, canEdit }) {
-  if (pick && (!canEdit || epoch !== scene.epoch)) {
+export function drawPick({ scene, isLocked }) {
+  if (pick && (isLocked || epoch !== scene.epoch)) {
     letGo();
     redraw();
   }

@@ -46,7 +46,8 @@ async function save(what, name) {
   if (response.headers.has("Caveat")) showNote(response.headers.get("Caveat"));
 }
 
-export function drawTransfers({ scene: next, canEdit }) {
+export function drawTransfers({ scene: next, canEdit, isLocked }) {
+  if (isLocked || next.epoch !== scene?.epoch) chosen = null;
   scene = next;
   const progress = scene.playback && Math.floor((100 * scene.tracked) / scene.playback.count);
   const buttons = {
@@ -59,7 +60,6 @@ export function drawTransfers({ scene: next, canEdit }) {
     byId(id).disabled = !canEdit || !hasUse || busy !== null;
     setText(byId(id), busy === id ? working : idle);
   }
-  if (!canEdit) chosen = null;
   byId("replacing").hidden = !chosen;
   if (chosen) setText(byId("replacing").firstChild, `“${chosen.name}” will replace the landmarks, the reference and the window.`);
 }

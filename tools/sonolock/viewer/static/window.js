@@ -67,7 +67,7 @@ export function setUpWindow(onChange) {
 }
 
 export function drawWindow(view) {
-  const { scene, axes, canEdit } = view;
+  const { scene, axes, canEdit, isLocked } = view;
   const names = axisNames(scene).slice(0, axes);
   if (labels !== names + scene.session_id) {
     labels = names + scene.session_id;
@@ -75,7 +75,7 @@ export function drawWindow(view) {
     limits.replaceChildren(...[...names].map(newLimits));
   }
   for (let axis = 0; axis < axes; axis++) {
-    for (const side of SIDES) fill(fieldOf(side, axis), String(limitOf(scene.window, side, axis) ?? ""), isChanged(side, axis), canEdit);
+    for (const side of SIDES) fill(fieldOf(side, axis), String(limitOf(scene.window, side, axis) ?? ""), isChanged(side, axis), isLocked);
   }
   byId("set-window").disabled = !canEdit;
   byId("set-window").hidden = scene.mode === "recording";
@@ -83,16 +83,16 @@ export function drawWindow(view) {
   drawDuty(view);
 }
 
-function fill(input, inForce, isMarked, canEdit) {
+function fill(input, inForce, isMarked, isLocked) {
   const hasFocus = input === document.activeElement;
   // The user is about to type over what is in a field that has the cursor.
   if (hasFocus && inForce !== input.defaultValue && !drafts.has(input.id)) drafts.set(input.id, input.value);
-  // A session that cannot be edited shows only the limits in force. The drafts wait.
-  const text = (canEdit ? drafts.get(input.id) : null) ?? inForce;
+  // An armed session shows only the limits in force. The drafts wait.
+  const text = (isLocked ? null : drafts.get(input.id)) ?? inForce;
   input.defaultValue = inForce;
   if (input.value !== text) input.value = text;
-  if (canEdit && !hasFocus && !isDraft(input)) drafts.delete(input.id);
-  input.disabled = !canEdit;
+  if (!isLocked && !hasFocus && !isDraft(input)) drafts.delete(input.id);
+  input.disabled = isLocked;
   input.classList.toggle("draft", isDraft(input));
   input.classList.toggle("changed", isMarked);
 }
