@@ -193,13 +193,14 @@ def position_mm(page, name):
 
 
 def scrub_to(page, index):
-    """Pause, and click the slider where that frame is."""
+    """Pause, and press the slider where that frame is."""
     bar = page.locator("#scrubber")
     bar.press("ArrowLeft")
     expect(page.locator("#play")).to_have_text("Play")
     box, share = bar.bounding_box(), index / int(bar.get_attribute("max"))
     x = SLIDER_KNOB_PX / 2 + share * (box["width"] - SLIDER_KNOB_PX)
-    bar.click(position={"x": x, "y": box["height"] / 2})
+    # A click on the knob itself would not move it, but the least drag does.
+    drag(bar, ((x + 1) / box["width"], 0.5), (x / box["width"], 0.5))
     expect(page.locator("#position")).to_contain_text(re.compile(rf"^\w+ +{index} /"))
     expect(page.locator("#play")).to_have_text("Play")
     expect(page.locator("#notice")).not_to_contain_text("Tracking up to here")
