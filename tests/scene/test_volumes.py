@@ -65,14 +65,16 @@ def deepening(breath_mm):
     return list(VolumePhantom(VolumePhantomSettings(seed=4), breath).play(12.75))
 
 
-def changes(shots, has_wall=False, slip_px=(0, 0, 0)):
-    """Return for each volume whether its scene has changed. The probe slips for the last two."""
+def changes(shots, has_wall=False, slip_px=(0, 0, 0), depth_scale=1):
+    """Return for each volume whether its scene has changed. The last two slip, or are stretched."""
     slices, found = Slices(lambda: Scene(SessionSettings())), []
     wall = shots[0].frame.pixels[::-1, :22, ::-1]
     for n, shot in enumerate(shots):
         pixels, shift_px = shot.frame.pixels.copy(), np.multiply(slip_px, n >= len(shots) - 2)
         if has_wall:
             pixels[:, :22] = noisy(wall, 3, np.random.default_rng(n)) * (wall > 0)
+        if depth_scale != 1 and n >= len(shots) - 2:
+            pixels = affine_transform(pixels, (1, 1 / depth_scale, 1), order=1)
         volume = replace(shot.frame, pixels=np.roll(pixels, shift_px, (2, 1, 0)))
         slices.learn(volume, "target", tuple(volume.geometry.to_px(shot.centre_mm) + shift_px))
         found.append(any(scene.is_changed for scene in slices.heard))
@@ -88,4 +90,10 @@ def test_tissue_that_breathes_through_a_slice_is_no_change(breath_mm):
 @pytest.mark.parametrize("slip_px", [(4, 0, 0), (0, 0, 4)])
 def test_the_body_wall_shows_a_slip_along_or_across_the_breath(slip_px):
     found = changes(deepening((0, 2, 12)), has_wall=True, slip_px=slip_px)
+    assert found == [False] * (len(found) - 2) + [True] * 2
+
+
+@pytest.mark.parametrize("depth_scale", [0.87, 1.15])
+def test_a_new_scale_of_depth_shows_under_a_body_wall_too(depth_scale):
+    found = changes(deepening((0, 2, 12)), has_wall=True, depth_scale=depth_scale)
     assert found == [False] * (len(found) - 2) + [True] * 2

@@ -9,6 +9,9 @@ from sonolock.scene.keyframes import Comparison, Keyframes
 
 MOST_SLIP_MM = 1.5  # of the picture, at a landmark
 MOST_ZOOM = 0.03
+# No breath stretches the liver this far from its nearest keyframe. A new scale on one axis does,
+# and the thin body wall cannot show that.
+MOST_STRETCH = 0.05
 _SIGMAS = 3.0  # by which a slip or a zoom must stand out from its own uncertainty
 _CHANCE_LIKENESS = 0.42  # what unrelated speckle reaches
 _LEAST_SHARE = 0.4  # of the usual likeness above chance
@@ -55,6 +58,7 @@ class ChangeWatch:
             not self.recognises(seen)
             or slip_mm > max(MOST_SLIP_MM, _SIGMAS * slip_sigma_mm)
             or abs(zoom) > max(MOST_ZOOM, _SIGMAS * zoom_sigma)
+            or model.stretch(fit) > MOST_STRETCH
         )
         if self.is_certain:
             is_changed |= slip_mm + slip_sigma_mm > MOST_SLIP_MM / 2 or abs(zoom) > MOST_ZOOM / 2

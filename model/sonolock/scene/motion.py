@@ -25,7 +25,7 @@ _LEVER_MM = 100.0  # rotation and strain are given as the move that they make th
 # then the breath's shift, rotation, and three strains.
 _SPREADS_MM = np.array([3, 3, 5, 5, 15, 15, 6, 1.5, 1.5, 1.5])
 _PRIOR = np.diag(_SPREADS_MM**-2.0)
-_PROBE, _BREATH = slice(0, 4), slice(4, 6)
+_PROBE, _BREATH, _STRAINS = slice(0, 4), slice(4, 6), slice(7, 9)
 _WALL_DEPTH_MM = 40.0
 _SITE_NOISE_MM = 0.12  # what even a perfect match is wrong by
 _DEFORMATION = 0.2  # of a site's move, which the smooth model does not explain
@@ -127,6 +127,11 @@ class MotionModel:
         return (fit.terms_mm[3] - base_mm[3]) / _LEVER_MM, math.sqrt(
             fit.covariance[3, 3]
         ) / _LEVER_MM
+
+    def stretch(self, fit: Fit) -> float:
+        """Return the share by which the breath's part makes the liver longer or shorter."""
+        growth_mm, squeeze_mm = fit.terms_mm[_STRAINS].tolist()
+        return float(abs(growth_mm) + abs(squeeze_mm)) / _LEVER_MM
 
     def tissue_move(self, fit: Fit, place_mm: complex) -> tuple[complex, float]:
         """Return the move of the tissue round a landmark, and its standard deviation."""
