@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from sonolock import local
+from sonolock.core.frame import Geometry
+from sonolock.core.plan import Move, PlanComparison
 from sonolock.core.result import HoldReason as Hold
 from sonolock.core.settings import Purpose, SessionSettings, Window
 from sonolock.landmark.engine import Engine
@@ -18,6 +20,7 @@ from sonolock.session.session import Session
 from sonolock.viewer.commands import Place, Save, Zero
 from sonolock.viewer.duty import expected_duty
 from sonolock.viewer.files import FileReel
+from sonolock.viewer.guidance import describe_guidance
 from sonolock.viewer.history import History, Sample
 from sonolock.viewer.layout import Part, layout_of
 from sonolock.viewer.scene import Scale
@@ -86,6 +89,20 @@ def test_the_map_tells_liver_from_wall_and_text(breathing):
     assert Part.MOVING not in layout_of(breathing.frames[:1] * 30)
 
 
+@pytest.mark.parametrize(
+    ("shift_mm", "is_same_phase", "needs_move"),
+    [(12, False, False), (25, False, True), (12, True, True), (1, True, False)],
+)
+def test_the_probe_is_not_sent_after_the_breath(shift_mm, is_same_phase, needs_move):
+    offset = Move((0, shift_mm), (0,), (30, 40), 2 if is_same_phase else 20, 1)
+    flipped = Geometry((200, 200), (0.5, 0.5), (0, 100), (1, 0, 0, -1))
+    guidance = describe_guidance(PlanComparison(offset, is_same_phase), flipped)
+    assert guidance["needs_move"] == needs_move
+    assert guidance["is_matched"] == (is_same_phase and not needs_move)
+    assert guidance["shift_mm"] == [0, -shift_mm]  # as the screen shows it
+    assert guidance["planned_px"] == [60, 120 + 2 * shift_mm]
+
+
 def test_live_suggestions_stay_on_their_vessels(breathing):
     async def scout_through(scout, frames):
         for frame in frames:
@@ -122,9 +139,12 @@ def test_the_expected_duty_cycle_is_what_an_armed_session_gets(breathing, horizo
     assert 0.1 < duty.share == pytest.approx(beam_on_s / armed_s, abs=0.03)
     assert expected_duty(history, replace(settings, dwell_s=1), window).share < duty.share < 0.9
 
+    split = [sample._replace(reasons=(Hold.TOO_FEW_AGREEING,)) for sample in history]
+    assert expected_duty(split, settings, window).share == 0
+
     # The past is drawn against a new reference just as the session would have reported it.
     reported = list(history)
-    history.refer_to(reference, settings.agreement_mm, range(session.status.revision + 1))
+    history.refer_to(reference, settings, range(session.status.revision + 1))
     assert next(iter(history)).target
     for again, sample in list(zip(history, reported, strict=True))[51:]:
         assert again.target == sample.target

@@ -22,6 +22,7 @@ def describe_guidance(
     planned_px = geometry.to_px(np.subtract(offset.pivot_mm, offset.shift_mm))
     is_near = math.hypot(*offset.shift_mm) <= MATCH_MM
     is_near &= math.hypot(*offset.rotation_deg) <= MATCH_DEG
+    is_beyond_doubt = math.hypot(*offset.shift_mm) > offset.shift_bound_mm
     # The image's axes may be flipped or turned within its physical frame, and the screen's are not.
     axes = np.reshape(geometry.direction, (geometry.ndim, -1))
     turn_deg = np.multiply(offset.rotation_deg, np.linalg.det(axes))
@@ -32,5 +33,7 @@ def describe_guidance(
         "shift_mm": (offset.shift_mm @ axes).tolist(),
         "turn_deg": (turn_deg @ axes if geometry.ndim == 3 else turn_deg).tolist(),
         "is_same_phase": comparison.is_same_phase,
+        # A rough offset that is within its bound may be nothing but the breath.
+        "needs_move": not is_near if comparison.is_same_phase else is_beyond_doubt,
         "is_matched": comparison.is_same_phase and is_near,
     }

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from sonolock.core.frame import Vector
 from sonolock.core.observation import State
-from sonolock.core.result import Displacement, Result
+from sonolock.core.result import Displacement, HoldReason, Result
+from sonolock.core.settings import SessionSettings
 from sonolock.core.state import Reference
 from sonolock.motion.target import Target
 
@@ -36,6 +37,7 @@ class Sample(NamedTuple):
     target: Displacement | None
     points: tuple[Point, ...]
     predicted: Displacement | None = None
+    reasons: tuple[HoldReason, ...] = ()
     revision: int = 0
     is_answer: bool = True  # to a frame
 
@@ -51,17 +53,19 @@ class Sample(NamedTuple):
         answers = result.captured_at_s is not None
         return cls(
             *(time_s, result.beam_on, latency_s if answers else None, result.target, points),
-            *(result.predicted_target, result.revision, answers),
+            *(result.predicted_target, result.reasons, result.revision, answers),
         )
 
-    def against(self, target: Target | None) -> "Sample":
+    def against(self, target: Target | None, quorum: int) -> "Sample":
         """Return it with the displacement that another reference gives, or with none."""
         mm = {p.name: p.position_mm for p in self.points if p.position_mm and p.bound_mm}
-        moved = None
+        moved, reasons = None, set(self.reasons) - {HoldReason.TOO_FEW_AGREEING}
         if target and (found := target.locate(mm)):
             bound_mm = fmean(p.bound_mm or 0 for p in self.points if p.name in found.leaders)
             moved = Displacement(found.move_mm, None, bound_mm)
-        return self._replace(target=moved, predicted=None)
+            if found.agreeing < min(quorum or len(mm), len(mm)):
+                reasons.add(HoldReason.TOO_FEW_AGREEING)
+        return self._replace(target=moved, predicted=None, reasons=tuple(reasons))
 
 
 class Cursor(NamedTuple):
@@ -92,13 +96,14 @@ class History:
         self._samples.clear()
         self.cursor = Cursor(self.cursor.cuts + 1, 0)
 
-    def refer_to(self, reference: Reference, agreement_mm: float, revisions: range) -> None:
+    def refer_to(self, reference: Reference, settings: SessionSettings, revisions: range) -> None:
         """Measure some revisions' samples from a new reference. Older ones were of other points."""
-        target, samples = Target(reference, agreement_mm), list(self)
+        target, samples = Target(reference, settings.agreement_mm), list(self)
         self.cut()
         for sample in samples:
             if sample.revision < revisions.stop:
-                sample = sample.against(target if sample.revision in revisions else None)
+                is_same_points = sample.revision in revisions
+                sample = sample.against(target if is_same_points else None, settings.quorum)
             self.add(sample)
 
     def since(self, cursor: Cursor) -> tuple[bool, list[Sample]]:

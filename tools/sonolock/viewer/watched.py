@@ -262,4 +262,4 @@ class Watched:
                 self._same_points_since = max(self._same_points_since, change.revision)
             elif change.subject is Subject.REFERENCE and info.reference:
                 revisions = range(self._same_points_since, change.revision)
-                self._feed.history.refer_to(info.reference, info.settings.agreement_mm, revisions)
+                self._feed.history.refer_to(info.reference, info.settings, revisions)

@@ -3,7 +3,7 @@
 import { FONT, INK, circle, label, line, ticks } from "./canvas.js";
 import { byId, setTextOrHide } from "./dom.js";
 
-const LEAST_MM = 1; // smaller parts of a move are not worth a hand's while
+const LEAST_MM = 0.5; // smaller parts of a move are not worth a hand's while
 const LEAST_DEG = 1;
 const WAYS = [["left", "right"], ["up", "deeper"]];
 
@@ -13,8 +13,9 @@ export function drawGuidanceWords({ scene, isCurrent }) {
   byId("from-plan").classList.toggle("matched", Boolean(guidance?.is_matched));
 }
 
-function adviceOf({ shift_mm, turn_deg, is_same_phase, is_matched }) {
+function adviceOf({ shift_mm, turn_deg, is_same_phase, needs_move, is_matched }) {
   if (is_matched) return "✓ The view matches the plan's";
+  if (!needs_move) return "Hold the probe still for two breaths, while the view is measured";
   const isFlat = shift_mm.length === 2;
   const way = (mm, axis) => (isFlat ? WAYS[axis][Number(mm > 0)] : `along ${mm > 0 ? "+" : "−"}${"xyz"[axis]}`);
   const sense = (deg, axis) => (isFlat ? (deg > 0 ? "clockwise" : "anticlockwise") : `about ${deg > 0 ? "+" : "−"}${"xyz"[axis]}`);
@@ -23,11 +24,11 @@ function adviceOf({ shift_mm, turn_deg, is_same_phase, is_matched }) {
   const [shift, turn] = [parts(shift_mm, LEAST_MM, " mm", way), parts(turn_deg, LEAST_DEG, "°", sense)].map((words) => words.join(", "));
   // The rotation is about the anatomy, so it carries the probe sideways as well as tilting it.
   const moves = [shift && `move it ${is_same_phase ? "" : "roughly "}${shift}`, turn && `swing it ${turn} round the cross`].filter(Boolean);
-  return moves.length ? `Probe: ${[...moves, "then hold it still"].join(", ")}` : "Hold the probe still, and let the patient breathe";
+  return `Probe: ${[...moves, "then hold it still"].join(", ")}`;
 }
 
 /** The anatomy's middle is a cross, and its planned place a square. The arrow is the probe's move. */
-export function drawGuidance(pen, { plane, toScreen, size, pxPerMm }, { today_px, planned_px, turn_deg, is_matched }) {
+export function drawGuidance(pen, { plane, toScreen, size, pxPerMm }, { today_px, planned_px, turn_deg, needs_move, is_matched }) {
   const [today, [x, y]] = [toScreen(today_px), toScreen(planned_px)];
   const colour = is_matched ? INK.text : INK.caution;
   const rimmed = (points, width, dash) => {
@@ -36,7 +37,7 @@ export function drawGuidance(pen, { plane, toScreen, size, pxPerMm }, { today_px
   };
   rimmed([[x - 8, y - 8], [x + 8, y - 8], [x + 8, y + 8], [x - 8, y + 8], [x - 8, y - 8]], 1.5);
   ticks(pen, today, 0, 6, colour);
-  if (is_matched) return;
+  if (!needs_move) return;
   rimmed([today, [x, y]], 1, [3, 3]);
   label(pen, "plan", x, y + 18, colour, "center");
 
