@@ -41,6 +41,17 @@ def test_it_has_the_verbs_of_the_sdk():
         assert list(ours.parameters) == list(theirs.parameters), verb
 
 
+def test_a_snapshot_is_loaded_into_an_empty_session_which_keeps_its_settings(scan, points):
+    with Session(0.5, quorum=1) as plan, Session(0.5, quorum=2) as today:
+        with pytest.raises(InvalidInputError, match="nothing to track"):
+            today.load_snapshot(plan.snapshot())
+        plan.init_landmarks(scan[0], points)
+        status = today.load_snapshot(plan.snapshot())
+        assert (status.landmarks, status.settings.quorum) == (tuple(points), 2)
+        with pytest.raises(PreconditionError, match="remove the session's landmarks"):
+            today.load_snapshot(plan.snapshot())
+
+
 def test_the_same_calls_give_the_results_of_a_server(scan, points):
     def run(session):
         reports = session.init_landmarks(scan[0], points)

@@ -153,6 +153,14 @@ class Session(FramePath):
         )
         return self._plan.export(today, most_seed_pixels)
 
+    def fitted(self, snapshot: Snapshot) -> Snapshot:
+        """Return a snapshot as it can be restored into this open session, whose settings stay."""
+        if not (snapshot.seeds or snapshot.library):
+            raise InvalidInputError("the snapshot has nothing to track")
+        if self.names:
+            raise PreconditionError("remove the session's landmarks before loading a snapshot")
+        return replace(snapshot, settings=self.settings)
+
     def restore(self, snapshot: Snapshot, now_s: float, author: str = "") -> None:
         """Fill a session that has no landmarks from a snapshot, or from each of its parts."""
         self._begin(now_s)

@@ -9,7 +9,6 @@ import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 
 from sonolock.core.errors import InvalidInputError, NotFoundError, PreconditionError
 from sonolock.core.frame import Frame, Geometry
@@ -119,13 +118,9 @@ class SessionManager:
         """Restore a snapshot into a session that may already be fed."""
         snapshot = self._admit_snapshot(message)
         names = [name for seed in snapshot.seeds for name in seed.points_px]
-        if not (names or snapshot.library):
-            raise InvalidInputError("the snapshot has nothing to track")
         async with hosted.seeding:
-            if hosted.session.names:
-                raise PreconditionError("remove the session's landmarks before loading a snapshot")
+            today = hosted.session.fitted(snapshot)
             self._admit_landmarks(hosted, names)
-            today = replace(snapshot, settings=hosted.session.settings)
             await asyncio.shield(_fill(hosted, today, author))
 
     async def seed(self, hosted: HostedSession, seed: Seed, author: str) -> dict[str, SeedReport]:

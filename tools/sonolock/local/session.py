@@ -159,6 +159,14 @@ class Session:
 
         return bytes(encode_snapshot(self._session.snapshot()).SerializeToString())
 
+    def load_snapshot(self, snapshot: bytes) -> Status:
+        """Restore a snapshot into this session, which has no landmarks and keeps its settings."""
+        from sonolock.wire.sessions import decode_snapshot, parse_snapshot
+
+        stored = self._session.fitted(decode_snapshot(parse_snapshot(snapshot)))
+        self._session.restore(stored, self._now_s(), _AUTHOR)
+        return self.info()
+
     def close(self) -> None:
         """Free the landmarks' places in the engine."""
         self._session.close(self._now_s())
