@@ -13,7 +13,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from sonolock.client import Client, HoldReason, PreconditionError, UnavailableError
 from sonolock.core.errors import DeviceError
-from sonolock.landmark import engine
+from sonolock.landmark import inputs
 from sonolock.server import probes
 from tests.server.rig import beaming, image, told
 from tests.serving import LocalServer, ThreadServer, scrape, wait_for
@@ -36,7 +36,7 @@ def serving(server):
 
 
 def test_a_server_that_fails_its_self_test_never_listens(monkeypatch):
-    monkeypatch.setattr(engine, "crop", lambda frame, centre, cell_mm, out: out.fill(0))
+    monkeypatch.setattr(inputs, "resample", lambda region, out: out.fill(0))
     with pytest.raises(DeviceError, match="self-test"):
         ThreadServer()
 

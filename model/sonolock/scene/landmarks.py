@@ -5,6 +5,8 @@ import math
 
 import cv2
 import numpy as np
+from cv2.typing import MatLike
+from numpy.typing import NDArray
 
 from sonolock.core.frame import Pixels, Vector
 from sonolock.core.observation import SeedWarning
@@ -92,12 +94,7 @@ class InkCheck:
             near = _around(
                 np.subtract(self._path_px, corner_px).tolist(), _INK_REACH_MM, spacing_mm
             )
-            line_px = 2 * math.ceil(len(pixels) / 500) + 1  # wider than a screen's lines
-            thin = cv2.morphologyEx(
-                self._darkest, cv2.MORPH_TOPHAT, np.ones((line_px, line_px), np.uint8)
-            )
-            is_steady = self._brightest - self._darkest <= _INK_NOISE_GREY
-            ink = is_steady & (thin >= _INK_CONTRAST_GREY)
+            ink = ink_in(self._darkest, self._brightest, len(pixels))
             self.has_ink, self._path_px = bool(ink[near].sum() >= _INK_PIXELS), []
 
 
@@ -119,6 +116,18 @@ class LandmarkCheck:
         if self.ink.has_ink:
             return SeedWarning.ON_OVERLAY
         return SeedWarning.NOT_BREATHING if self.breath.follows is False else None
+
+
+def ink_in(darkest: Pixels, brightest: Pixels, screen_rows: int) -> NDArray[np.bool_]:
+    """Return the pixels of thin, bright marks, given the range that each had during a breath."""
+    line_px = 2 * math.ceil(screen_rows / 500) + 1  # wider than a screen's lines
+    thin = cv2.morphologyEx(darkest, cv2.MORPH_TOPHAT, np.ones((line_px, line_px), np.uint8))
+    return np.asarray(is_lit(thin, brightest - darkest))
+
+
+def is_lit(contrast: MatLike, swing: Pixels) -> NDArray[np.bool_]:
+    """Return the pixels that are as bright and as steady as a screen's text."""
+    return np.asarray((contrast >= _INK_CONTRAST_GREY) & (swing <= _INK_NOISE_GREY))
 
 
 def _around(points_px: list[Vector], reach_mm: float, spacing_mm: Vector) -> tuple[slice, ...]:

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from sonolock.core.frame import Frame, Pixels
 from sonolock.core.settings import SessionSettings
+from sonolock.scene.landmarks import ink_in, is_lit
 from sonolock.scene.motion import STILL_MOBILITY, MotionModel
 from sonolock.scene.scene import Scene
 from sonolock.scene.screen import Fan
 
 _STEP_CELLS = 3  # mobility is measured only about every 10 mm, so a finer map would add nothing
 _RIM_CELLS = 5  # of tissue, which the scene leaves out at the fan's edge
-_NOISE_GREY, _MARK_GREY = 10, 60
 
 
 class Part(IntEnum):
@@ -75,9 +75,7 @@ def _marks(frames: Sequence[Frame], is_off_fan: NDArray[np.bool_]) -> NDArray[np
     """Find what is bright and never changes. In the fan it must also be thin, as text is."""
     darkest = reduce(np.minimum, (frame.pixels for frame in frames))
     brightest = reduce(np.maximum, (frame.pixels for frame in frames))
-    line = np.ones((2 * (len(darkest) // 200) + 3,) * 2, np.uint8)
-    is_thin = cv2.morphologyEx(darkest, cv2.MORPH_TOPHAT, line) >= _MARK_GREY
-    is_mark = (is_thin | is_off_fan & (darkest >= _MARK_GREY)) & (
-        brightest - darkest <= _NOISE_GREY
-    )
+    is_mark = ink_in(darkest, brightest, len(darkest))
+    is_mark |= is_off_fan & is_lit(darkest, brightest - darkest)
+    line = np.ones((2 * (len(darkest) // 200) + 3,) * 2, np.uint8)  # to be seen on the page
     return np.asarray(cv2.dilate(is_mark.astype(np.uint8), line), bool)
