@@ -110,16 +110,17 @@ class Scheduler:
         batch, answers, started_s = self._batch, self._answers, self._clock()
         self._batch, self._answers, self._is_launching = [], [], True
         if self._uses_thread:
-            self._thread.submit(
-                lambda: self._loop.call_soon_threadsafe(
-                    self._answer, answers, _outcomes(batch), started_s
-                )
-            )
+            self._thread.submit(self._launch_on_thread, batch, answers, started_s)
         else:
             self._answer(answers, _outcomes(batch), started_s)
             # Sending a launch's results can take as long again. Only a gap beyond that is rest.
             self._rested_at_s = 2 * self._clock() - started_s
             self._catch_up_soon()
+
+    def _launch_on_thread(self, batch: _Batch, answers: list[_Answer], started_s: float) -> None:
+        self._loop.call_soon_threadsafe(self._answer, answers, _outcomes(batch), started_s)
+        # The loop is busy answering meanwhile. If this fails, a launch will try again.
+        self.engine.apply_deferred_updates()
 
     def _answer(
         self,
