@@ -4,8 +4,6 @@ import json
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -168,14 +166,3 @@ def test_bad_weights_name_their_fault(tmp_path):
     }.items():
         with pytest.raises(InvalidInputError, match=cause):
             load_weights(FAST, tmp_path / file)
-
-
-def test_threads_that_share_an_engine_get_their_own_answers(engine):
-    shot = small_phantom(seed=3).at(0.0)
-    with closing(LandmarkTracker(engine)) as tracker:
-        track, _ = tracker.add(shot.frame, tuple(shot.truth_px[0]))
-        centres = [track.history.position + step_mm / 50 for step_mm in range(300)]
-        searches = [[PatchRequest(track.slot, shot.frame, centre)] for centre in centres]
-        with ThreadPoolExecutor(3) as threads:
-            together = list(threads.map(engine.search, searches))
-        assert together == list(map(engine.search, searches))

@@ -1,5 +1,4 @@
 import asyncio
-import threading
 import time
 
 import pytest
@@ -15,7 +14,7 @@ from tests.server.rig import PATIENT, Bare, image, points, request, seeded, shot
 from tests.serving import Client, ThreadServer
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def engine():
     return Engine()
 
@@ -66,33 +65,6 @@ def test_waiting_frames_share_one_launch_and_get_the_results_they_would_alone(en
     uvloop.run(run())
 
 
-def test_many_landmarks_are_tracked_on_another_thread_while_the_loop_seeds(engine, monkeypatch):
-    threads, update_many = set(), scheduling.update_many
-
-    def noting(batch):
-        threads.add(threading.current_thread())
-        return update_many(batch)
-
-    async def follow(scheduler, one):
-        return [await update(scheduler, one, number) for number in range(1, 8)]
-
-    async def run():
-        scheduler = Scheduler(engine, Clock())
-        alone = await follow(scheduler, tracker(engine))
-        assert threads == {threading.current_thread()}
-        trackers = [tracker(engine) for _ in range(scheduling.MOST_LANDMARKS_ON_LOOP)]
-        threads.clear()
-        following = asyncio.gather(*(follow(scheduler, one) for one in trackers))
-        while not following.done():
-            tracker(engine).close()
-            await asyncio.sleep(0)
-        assert following.result() == [alone] * len(trackers)
-        assert threading.current_thread() not in threads
-
-    monkeypatch.setattr(scheduling, "update_many", noting)
-    uvloop.run(run())
-
-
 def test_a_lone_frame_waits_for_no_timer(engine):
     async def run():
         launches = []
@@ -118,9 +90,7 @@ def test_filters_are_updated_after_the_answer_without_waiting_for_the_next_frame
     uvloop.run(run())
 
 
-@pytest.mark.parametrize("most_on_loop", [8, -1], ids=["loop", "thread"])
-def test_under_overload_sessions_take_turns_in_short_launches(engine, monkeypatch, most_on_loop):
-    monkeypatch.setattr(scheduling, "MOST_LANDMARKS_ON_LOOP", most_on_loop)
+def test_under_overload_sessions_take_turns_in_short_launches(engine, monkeypatch):
     clock, order, launches = Clock(), [], []
     costing(monkeypatch, clock, 0.006)
 

@@ -59,7 +59,7 @@ class EngineInfo:
 
 
 class Engine:
-    """Threads may share it, but not a slot. `weights` stands in for the settings' own."""
+    """Use it from one thread at a time. `weights` stands in for the settings' preset and file."""
 
     def __init__(self, settings: EngineSettings | None = None, weights: Weights | None = None):
         settings = settings or EngineSettings()
@@ -73,7 +73,6 @@ class Engine:
         self._deferred: dict[int, tuple[Region, Rates]] = {}  # filter updates, by slot
         self._is_captured, self._thread = device == "cuda" or settings.as_on_gpu, threading.local()
         self._thread.is_warm = True
-        self._lock = threading.Lock()  # over the launchers' inputs and the deferred updates
         cv2.setNumThreads(1)  # waking its threads takes longer than cutting a patch
 
     @property
@@ -85,15 +84,13 @@ class Engine:
         return bool(self._deferred)
 
     def acquire(self) -> int:
-        with self._lock:
-            if not self._free:
-                raise LimitError("no room for another landmark: remove one, or close a session")
-            return self._free.pop()
+        if not self._free:
+            raise LimitError("no room for another landmark: remove one, or close a session")
+        return self._free.pop()
 
     def release(self, slot: int) -> None:
-        with self._lock:
-            self._deferred.pop(slot, None)
-            self._free.append(slot)
+        self._deferred.pop(slot, None)
+        self._free.append(slot)
 
     def warm_up(self) -> None:
         """Make ready to launch from this thread, as the thread that made the engine is.
@@ -108,14 +105,13 @@ class Engine:
 
     def search(self, requests: Sequence[PatchRequest]) -> list[Peak]:
         """Return the best match in each patch."""
+        if self._deferred:
+            self._apply_updates({request.slot for request in requests})
         architecture, peaks = self.preset.architecture, []
         for start in range(0, len(requests), self.max_batch):
             batch = requests[start : start + self.max_batch]
-            slots, regions = [one.slot for one in batch], list(map(self._region, batch))
-            with self._lock:
-                if self._deferred:
-                    self._apply_updates(set(slots))
-                rows = self._filled(slots, regions).locate()[: len(batch)].tolist()
+            launcher = self._filled([one.slot for one in batch], list(map(self._region, batch)))
+            rows = launcher.locate()[: len(batch)].tolist()
             for (_, _, centre, scale), row in zip(batch, rows, strict=True):
                 peaks.append(read_peak(row, centre, scale, architecture))
         return peaks
@@ -126,15 +122,13 @@ class Engine:
         A filter update does not affect this frame's result, so only its pixels are copied now. The
         rest is deferred until the slot is next searched, or until the caller has time to spare.
         """
+        self._apply_updates([request.slot])
         region = self._region(request)
-        with self._lock:
-            self._apply_updates([request.slot])
-            self._deferred[request.slot] = Region(region.pixels.copy(), *region[1:]), rates
+        self._deferred[request.slot] = Region(region.pixels.copy(), *region[1:]), rates
 
     def apply_deferred_updates(self) -> None:
         """Launch one batch of the filter updates that are waiting."""
-        with self._lock:
-            self._apply_updates(list(self._deferred)[: self.max_batch])
+        self._apply_updates(list(self._deferred)[: self.max_batch])
 
     def _apply_updates(self, slots: Iterable[int]) -> None:
         due = [slot for slot in slots if slot in self._deferred]

@@ -1,14 +1,12 @@
 """Decides when the engine runs, and for whom.
 
-With few landmarks the engine runs on the event loop itself, which spares each frame two thread
-hops. With many, it runs on a second thread while the loop reads, decides and answers. A GPU's
-launches always stay on the loop, since a CUDA graph belongs to the thread that captured it.
+The engine runs on the event loop itself. That spares each frame two thread hops, and keeps a
+CUDA graph on the thread that captured it.
 """
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from sonolock.core.observation import Observation
@@ -20,10 +18,6 @@ PAUSE_S = 0.001  # the event loop's shortest timer
 SATURATED_S = 0.010  # after launching this long without a pause, frames may be queuing unread
 MAX_READING_S = 0.030
 MAX_LAUNCH_S = 0.020  # frames age while their launch runs, so under overload sessions take turns
-MOST_LANDMARKS_ON_LOOP = 8
-
-_Batch = list[tuple[LandmarkTracker, Request]]
-_Answer = asyncio.Future[list[Observation]]
 
 
 class Scheduler:
@@ -38,14 +32,12 @@ class Scheduler:
         clock: Callable[[], float],
         on_launch: Callable[[int], None] = lambda _: None,
     ) -> None:
-        self.engine, self._capacity = engine, engine.free_slots
+        self.engine = engine
         self._clock, self._on_launch = clock, on_launch
         self._loop = asyncio.get_running_loop()
         self._queue: deque[asyncio.Future[None]] = deque()  # sessions that wait for their turn
-        self._batch: _Batch = []
-        self._answers: list[_Answer] = []
-        self._thread = ThreadPoolExecutor(1, "engine")
-        self._is_launching = False
+        self._batch: list[tuple[LandmarkTracker, Request]] = []
+        self._answers: list[asyncio.Future[list[Observation]]] = []
         self._busy_since_s = self._rested_at_s = self._arrived_at_s = 0.0
         self._cost_s = 1e-4  # of one session's frame, on average
         self._is_catching_up = False
@@ -72,7 +64,7 @@ class Scheduler:
         """Update 2D landmarks in the next launch, or a 3D target on another thread."""
         if not isinstance(tracker, LandmarkTracker):
             return await asyncio.to_thread(tracker.update, request)
-        if not (self._batch or self._is_launching):
+        if not self._batch:
             self._loop.call_soon(self._launch)
         self._batch.append((tracker, request))
         self._answers.append(self._loop.create_future())
@@ -88,11 +80,6 @@ class Scheduler:
         """How many sessions fit into one launch."""
         return max(1, int(MAX_LAUNCH_S / self._cost_s))
 
-    @property
-    def _uses_thread(self) -> bool:
-        landmarks = self._capacity - self.engine.free_slots
-        return landmarks > MOST_LANDMARKS_ON_LOOP and self.engine.info.device == "cpu"
-
     def _admit(self, since_s: float) -> None:
         """Read the streams dry, so that only their newest frames are left. Then start a launch."""
         now_s = self._clock()
@@ -100,7 +87,7 @@ class Scheduler:
             self._loop.call_later(PAUSE_S, self._admit, since_s)
             return
         self._busy_since_s = now_s
-        for _ in range(min(self._room - len(self._batch), len(self._queue))):
+        for _ in range(min(self._room, len(self._queue))):
             if not (turn := self._queue.popleft()).done():
                 turn.set_result(None)
         if self._queue:
@@ -108,30 +95,15 @@ class Scheduler:
 
     def _launch(self) -> None:
         batch, answers, started_s = self._batch, self._answers, self._clock()
-        self._batch, self._answers, self._is_launching = [], [], True
-        if self._uses_thread:
-            self._thread.submit(self._launch_on_thread, batch, answers, started_s)
-        else:
-            self._answer(answers, _outcomes(batch), started_s)
-            # Sending a launch's results can take as long again. Only a gap beyond that is rest.
-            self._rested_at_s = 2 * self._clock() - started_s
-            self._catch_up_soon()
-
-    def _launch_on_thread(self, batch: _Batch, answers: list[_Answer], started_s: float) -> None:
-        self._loop.call_soon_threadsafe(self._answer, answers, _outcomes(batch), started_s)
-        # The loop is busy answering meanwhile. If this fails, a launch will try again.
-        self.engine.apply_deferred_updates()
-
-    def _answer(
-        self,
-        answers: list[_Answer],
-        outcomes: list[list[Observation] | Exception],
-        started_s: float,
-    ) -> None:
-        self._cost_s = (self._cost_s + max((self._clock() - started_s) / len(answers), 1e-5)) / 2
-        self._is_launching = False
-        if self._batch:  # It gathered while the thread was at work.
-            self._launch()
+        self._batch, self._answers = [], []
+        try:
+            outcomes = update_many(batch)
+        except Exception as error:  # the device itself failed
+            outcomes = [error] * len(batch)
+        took_s = self._clock() - started_s
+        self._cost_s = (self._cost_s + max(took_s / len(batch), 1e-5)) / 2
+        # Sending a launch's results can take as long again. Only a gap beyond that is rest.
+        self._rested_at_s = started_s + 2 * took_s
         for answer, outcome in zip(answers, outcomes, strict=True):
             if answer.cancelled():
                 continue
@@ -139,7 +111,8 @@ class Scheduler:
                 answer.set_exception(outcome)
             else:
                 answer.set_result(outcome)
-        self._on_launch(len(answers))
+        self._on_launch(len(batch))
+        self._catch_up_soon()
 
     def _catch_up_soon(self) -> None:
         if self.engine.has_deferred_updates and not self._is_catching_up:
@@ -149,14 +122,7 @@ class Scheduler:
     def _catch_up(self) -> None:
         """Update filters while no frame waits, which spares the next frames that time."""
         self._is_catching_up = False
-        if not (self._batch or self._queue or self._is_launching):
+        if not (self._batch or self._queue):
             with suppress(Exception):  # a launch will try again, and has sessions to tell
                 self.engine.apply_deferred_updates()
                 self._catch_up_soon()
-
-
-def _outcomes(batch: _Batch) -> list[list[Observation] | Exception]:
-    try:
-        return update_many(batch)
-    except Exception as error:  # the device itself failed
-        return [error] * len(batch)

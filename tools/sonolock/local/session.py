@@ -32,7 +32,7 @@ class Session:
 
     It is offline unless `purpose` or `settings` says otherwise: frames may come at any speed, and
     `beam_on` is never true. `spacing_mm` (x, y[, z]) is for arrays; a `Frame` brings its own.
-    Keywords override `settings`. Sessions can share an `engine`.
+    Keywords override `settings`. Sessions that are given one `engine` must share a thread.
     """
 
     def __init__(
