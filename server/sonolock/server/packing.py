@@ -18,6 +18,7 @@ from sonolock.v1.recording_pb2 import PackedPixels
 
 # Showing one frame means decoding those that it rests on. This many pixels take about 0.1 s.
 MOST_CHAIN_PIXELS = 8_000_000
+_MOST_JPEG_LS_SAMPLES = 1 << 20
 _MIDDLE = np.uint8(128)  # no change is mid-grey, so that small changes of either sign lie together
 _SAMPLED_ROWS = 24
 _BITS = np.log2(1 + np.abs(np.arange(256).astype(np.int8).astype(np.float32)))
@@ -45,8 +46,8 @@ class Packer:
             stored, packed.previous_offset = image - previous + _MIDDLE, previous_offset
         else:
             self._chain_pixels = image.size
-        # JPEG-LS is a fifth smaller and six times as slow: a stream of volumes would take a core.
-        if hurry or frame.geometry.ndim == 3:
+        # JPEG-LS is a fifth smaller and six times as slow: large frames would take a whole core.
+        if hurry or frame.geometry.ndim == 3 or image.size > _MOST_JPEG_LS_SAMPLES:
             steps = stored.flatten()
             steps[1:] -= stored.reshape(-1)[:-1]
             packed.zstd = bytes(zstd_encode(steps, level=1))  # type: ignore[arg-type]
