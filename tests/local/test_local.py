@@ -11,8 +11,16 @@ import numpy as np
 import pytest
 
 from sonolock import client, local
-from sonolock.client import HoldReason, InvalidInputError, PreconditionError, State, Window
+from sonolock.client import (
+    Calibration,
+    HoldReason,
+    InvalidInputError,
+    PreconditionError,
+    State,
+    Window,
+)
 from sonolock.core.frame import Frame, Geometry
+from sonolock.core.images import as_frame
 from sonolock.local import Session
 from tests.landmark.following import small_phantom
 from tests.serving import Client, ThreadServer
@@ -50,6 +58,24 @@ def test_a_snapshot_is_loaded_into_an_empty_session_which_keeps_its_settings(sca
         assert (status.landmarks, status.settings.quorum) == (tuple(points), 2)
         with pytest.raises(PreconditionError, match="remove the session's landmarks"):
             today.load_snapshot(plan.snapshot())
+
+
+def test_a_plan_for_breath_hold_is_not_loaded_into_free_breathing(scan, points):
+    with Session(0.5, breath_hold=True) as plan, Session(0.5) as today:
+        plan.init_landmarks(scan[0], points)
+        with pytest.raises(PreconditionError, match="plan for breath-hold"):
+            today.load_snapshot(plan.snapshot())
+
+
+def test_a_loaded_plan_leaves_the_calibration_with_the_grid_that_was_being_fed(scan, points):
+    calibration = Calibration(np.eye(4), np.eye(4))
+    with Session(0.5) as plan, Session(0.4, calibration=calibration) as today:
+        plan.init_landmarks(scan[0], points)
+        today.track(scan[0])
+        today.load_snapshot(plan.snapshot())
+        assert HoldReason.CALIBRATION_VOID not in today.track(scan[1]).reasons
+        at_plans_depth = today.track(as_frame(scan[2], (0.5, 0.5), 9.0))
+        assert HoldReason.CALIBRATION_VOID in at_plans_depth.reasons
 
 
 def test_the_same_calls_give_the_results_of_a_server(scan, points):

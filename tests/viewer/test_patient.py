@@ -62,9 +62,10 @@ def test_a_given_axis_stands_and_an_open_side_extends_the_band():
 
 def test_the_count_runs_through_a_slip_and_starts_again_only_after_a_breath():
     guide = Guide(20)
-    course = {0: -15, 1: -4, 2: 0, 7: -4, 12: 0, 22: 0, 30: 0, 31: -15, 40: 0}
-    counts = [cue(guide, (0, mm), now_s).left_s for now_s, mm in course.items()]
-    assert counts == [None, None, 20, 15, 10, 0, 0, None, 20]
+    course = {0: -15, 1: -4, 7: -4, 31: -15}
+    counts = [cue(guide, (0, course.get(now_s, 0)), now_s).left_s for now_s in range(34)]
+    assert counts == [None, None, *range(20, 0, -1), *[0] * 9, None, 20, 19]
+    assert cue(guide, (0, 0), 40).left_s == 20  # The blank screen said to breathe meanwhile.
     under_way = BreathHold(12, (0, 0), 0, 0)
     assert cue(Guide(20, Axis(1, 1)), (0, 0), breath_hold=under_way).left_s == 8
 

@@ -1,5 +1,6 @@
 """A live session that someone else also operates, and a server that has several."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -56,6 +57,18 @@ def test_anothers_edit_is_marked_spares_the_typing_and_is_not_armed_unseen(page,
     page.click("#arm")
     expect(page.locator("#verdict")).to_have_text("BEAM ON")
     expect(page.locator("#changes")).to_be_hidden()
+
+
+def test_an_edit_that_was_armed_while_the_page_slept_is_still_marked(page, live):
+    session = live.session
+    expect(page.locator("#verdict")).to_have_text("BEAM ON")
+    other = threading.Timer(0.7, lambda: session.arm(session.zero_here().revision))
+    other.start()
+    page.evaluate(
+        "() => { for (const end = Date.now() + 2000; Date.now() < end; ); }"
+    )
+    other.join()
+    expect(page.locator("#changes")).to_contain_text("changed the set-up and armed it")
 
 
 def test_another_session_is_offered_and_takes_the_first_ones_snapshot(page, view, shots, tmp_path):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from sonolock.core.errors import InvalidInputError
+from sonolock.core.errors import InvalidInputError, PreconditionError
 from sonolock.core.frame import Frame, Geometry, Vector
 from sonolock.core.plan import View
 from sonolock.core.result import HoldReason
@@ -99,6 +99,17 @@ class Snapshot:
     reference: Reference | None = None
     geometry: Geometry | None = None  # for which the reference and the calibration were made
     view: View | None = None  # what another day is compared with
+
+    def with_settings(self, today: SessionSettings) -> "Snapshot":
+        """Return it for loading into an open session, unless that would gate in another way."""
+        if not (self.seeds or self.library):
+            raise InvalidInputError("the snapshot has nothing to track")
+        if self.settings.breath_hold and not today.breath_hold:
+            raise PreconditionError(
+                "the snapshot is a plan for breath-hold, and this session gates in free breathing: "
+                "start the feeder in breath-hold mode first"
+            )
+        return replace(self, settings=today)
 
     def parts(self) -> list["Snapshot"]:
         """Split it into steps of one landmark each, between which a server can track frames."""

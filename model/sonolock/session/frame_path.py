@@ -60,6 +60,7 @@ class FramePath:
         self._closed = False
         self._geometry: Geometry | None = None
         self._calibrated_for: Geometry | None = None
+        self._fed_geometry: Geometry | None = None  # of the last frame, tracked or not
         chosen = ", ".join(f"{name}={value}" for name, value in vars(settings).items())
         self._edited(f"opened with {chosen}", now_s, author, Subject.ARMING, "opened")
 
@@ -110,6 +111,7 @@ class FramePath:
         """Check a frame's time and grid. Without `arrival`, it arrives as it is captured."""
         self._check_open()
         self.learn()
+        self._fed_geometry = frame.geometry
         arrival, timing = arrival or Arrival(frame.captured_at_s), Timing(None)
         if self._live:
             period_s = self.settings.frame_period_s

@@ -155,11 +155,9 @@ class Session(FramePath):
 
     def fitted(self, snapshot: Snapshot) -> Snapshot:
         """Return a snapshot as it can be restored into this open session, whose settings stay."""
-        if not (snapshot.seeds or snapshot.library):
-            raise InvalidInputError("the snapshot has nothing to track")
         if self.names:
             raise PreconditionError("remove the session's landmarks before loading a snapshot")
-        return replace(snapshot, settings=self.settings)
+        return snapshot.with_settings(self.settings)
 
     def restore(self, snapshot: Snapshot, now_s: float, author: str = "") -> None:
         """Fill a session that has no landmarks from a snapshot, or from each of its parts."""
@@ -167,6 +165,8 @@ class Session(FramePath):
         if not self.names:  # Nothing that is left of an earlier set-up belongs with the plan.
             self._plan, self._watch = PlanWatch(), SceneWatch(self.settings)
             self._estimator = TargetEstimator(self.settings)
+        # A session that is being fed keeps its own calibration, which is for the grid that it sees.
+        self._calibrated_for = self._calibrated_for or self._fed_geometry
         if snapshot.geometry:
             self._trackers.adopt(snapshot.geometry)
         self._follow_geometry(now_s)

@@ -200,10 +200,11 @@ class FileReel:
             run = Run(Session.restore(with_settings(data, settings), engine=engine), 0)
             tracks.seed(dict.fromkeys(run.session.info().landmarks, Seeding(run)))
             reference = stored.reference
-            self._window = window_of(stored, settings) or self._window
         for one in placed:
             tracks.seed({one.name: self._seed(footage, one)})
             reference = None
+        if plan and plan is not self._plan:
+            self._window = window_of(plan[1], settings)
         self._tracks.close()
         self._survey = self._survey if footage is self._footage else None
         self._footage, self._tracks, self._library, self._plan = footage, tracks, library, plan

@@ -17,6 +17,7 @@ _SHOWN_WITH = BREATHING | {HoldReason.DISARMED, HoldReason.DWELL}
 BAND = 0.6, 0.8  # as shares of the bar's full height
 _OPEN_BAND_MM = 6.0  # sets the scale where the window has only one limit
 LET_GO_MM = 3.0  # a patient who is this far from the window is no longer trying to hold
+_BLANK_S = 2.0  # After this long without a bar, the patient has been told to breathe.
 
 
 class Axis(NamedTuple):
@@ -55,6 +56,7 @@ class Guide:
         self._epoch, self._set_up = 0, object()
         self._away_mm: dict[Axis, float] = defaultdict(float)  # summed over free breathing
         self._began_s: float | None = None
+        self._shown_at_s = -math.inf
 
     def follow(self, result: Result, status: Status, now_s: float) -> Cue | None:
         """Return what to show for a result, or None if that is nothing."""
@@ -64,6 +66,9 @@ class Guide:
         self._note_set_up(status)
         if not (window and target and _SHOWN_WITH.issuperset(result.reasons)):
             return None
+        if now_s - self._shown_at_s > _BLANK_S:
+            self._began_s = None
+        self._shown_at_s = now_s
         move_mm = target.room_mm or target.image_mm
         is_inside = HoldReason.OUT_OF_WINDOW not in result.reasons
         if away_mm := _away_mm(move_mm, window):

@@ -150,6 +150,7 @@ class Watched:
         ndim, session = self._still.frame.geometry.ndim, self.session
         data, plan = await asyncio.to_thread(fitting_snapshot, command.path, ndim)
         # The server would refuse these too, but only after today's landmarks had been removed.
+        plan.with_settings(self.info.settings)
         for limit, wanted in (
             ("max_message_bytes", len(data) + _ENVELOPE_BYTES),
             ("max_library_bytes", len(plan.library)),
@@ -161,9 +162,9 @@ class Watched:
         self._scout.stop()
         loading = session.load_snapshot(data)
         await self._own(command.page, loading, Subject.LANDMARKS, Subject.REFERENCE, Subject.ARMING)
-        if window := window_of(plan, self.info.settings):
-            update = session.update(window=window)
-            await self._own(command.page, update, Subject.WINDOW, Subject.SETTINGS)
+        # Today's window was drawn round another reference, so it goes even if the plan has none.
+        update = session.update(window=window_of(plan, self.info.settings))
+        await self._own(command.page, update, Subject.WINDOW, Subject.SETTINGS)
 
     async def _own(self, page: str, edit: Awaitable[SessionInfo], *subjects: Subject) -> None:
         """Make an edit, and note which of the session's changes it was.
@@ -172,9 +173,14 @@ class Watched:
         """
         with self._editing():
             before, info = self.info.revision, await edit
-            for change in info.changes:
-                if change.revision > before and change.subject in subjects and change.author:
-                    self._pages[change.revision] = page
+            revisions = [
+                change.revision
+                for change in info.changes
+                if change.revision > before and change.subject in subjects and change.author
+            ]
+            # Only landmarks are edited several at a time. Any earlier change was someone else's.
+            own = revisions if Subject.LANDMARKS in subjects else revisions[-1:]
+            self._pages.update(dict.fromkeys(own, page))
             self._adopt(info)
 
     @contextmanager

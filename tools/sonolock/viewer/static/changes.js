@@ -6,6 +6,8 @@ import { PAGE } from "./link.js";
 import { axisNames } from "./words.js";
 
 const MOST_LINES = 3;
+// Arming empties the session's list of changes, so a page that was hidden or slow can miss some.
+const MISSED = { sentence: "⚠ Someone changed the set-up and armed it before this page could show how" };
 
 let seen = null; // the epoch and revision up to which changes have been taken in
 let unseen = new Map(); // the latest of each kind by each author
@@ -62,6 +64,7 @@ export function drawChanges({ scene, axes }) {
 function takeIn(scene) {
   const news = scene.changes.filter(({ revision }) => revision > seen.revision);
   if (news.filter(({ page }) => page === PAGE).length < scene.revision - seen.revision) appearedAt = performance.now();
+  if (news.length < scene.revision - seen.revision) unseen.set(MISSED.sentence, MISSED);
   for (const change of news.filter(({ subject, author }) => author && subject !== "arming")) {
     if (change.page !== PAGE) unseen.set(sentenceOf(change), change);
     else if (change.subject === "reference" || (change.subject === "window" && !passedOn.length)) {
@@ -74,7 +77,8 @@ function takeIn(scene) {
   }
 }
 
-const sentenceOf = (change) => `⚠ ${authorOf(change).replace(/^(a |another )/, (word) => word[0].toUpperCase() + word.slice(1))} ${change.what}`;
+const sentenceOf = (change) =>
+  change.sentence ?? `⚠ ${authorOf(change).replace(/^(a |another )/, (word) => word[0].toUpperCase() + word.slice(1))} ${change.what}`;
 
 function movedLimits(scene, axes) {
   const moves = [];
