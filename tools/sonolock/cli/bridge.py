@@ -195,11 +195,10 @@ def command(
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.INFO)
     if calibration:
         logging.getLogger(__name__).info("%s", calibration.describe())
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     if hasattr(signal, "SIGTTIN"):
         # By default, a background job is stopped as soon as it reads the terminal.
         signal.signal(signal.SIGTTIN, signal.SIG_IGN)
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt, asyncio.CancelledError):
         asyncio.run(_run(Bridge(settings, client), client))
 
 
@@ -242,12 +241,15 @@ def _reference(path: Path | None, confirm_grid: bool, is_calibrated: bool) -> Re
 
 
 async def _run(bridge: Bridge, client: AsyncClient) -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+    # An exception from the handler could land anywhere, and leave the shutdown waiting for ever.
+    signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(task.cancel))
     async with client, bridge:
         print(f"serving positions and the gate on {bridge.clients.host}:{bridge.clients.port}")
         if bridge.viewers is not None:
             print(f"serving images on {bridge.viewers.host}:{bridge.viewers.port}")
         print(HELP, flush=True)
-        loop = asyncio.get_running_loop()
         threading.Thread(target=_read_console, args=(bridge, loop), daemon=True).start()
         await bridge.run()
 
