@@ -55,7 +55,7 @@ def plain_pixels(weights):
     first[:2, 0, 1:4, 1:4] = np.multiply.outer([1, -1], np.outer([1, 2, 1], [1, 2, 1]) / 16)
     for kernels in middle:
         kernels[:2, :2, 1, 1] = np.eye(2)
-    last[:: len(last) // 2, :2, 1, 1] = 2, -2
+    last[:: len(last) // 2, :2, last.shape[2] // 2, last.shape[3] // 2] = 2, -2
     return tensors
 
 
