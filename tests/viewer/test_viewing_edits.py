@@ -64,9 +64,7 @@ def test_an_edit_that_was_armed_while_the_page_slept_is_still_marked(page, live)
     expect(page.locator("#verdict")).to_have_text("BEAM ON")
     other = threading.Timer(0.7, lambda: session.arm(session.zero_here().revision))
     other.start()
-    page.evaluate(
-        "() => { for (const end = Date.now() + 2000; Date.now() < end; ); }"
-    )
+    page.evaluate("() => { for (const end = Date.now() + 2000; Date.now() < end; ); }")
     other.join()
     expect(page.locator("#changes")).to_contain_text("changed the set-up and armed it")
 
