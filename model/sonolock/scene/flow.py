@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -18,21 +19,20 @@ _BULK_REACH_MM = 36.0
 _GREY_PER_TEXTURE = 40
 MATCHED = 0.55  # a likeness that unrelated speckle seldom reaches
 _UNRELATED = 1.05  # the mismatch that is left when a window settles on unrelated speckle
+_WORST_MISMATCH = 0.99
 
 
 class Flow(NamedTuple):
-    """Arrays with a row for each site."""
+    """Arrays with a column for each site, since numpy is slow along an axis of two."""
 
-    moves_mm: Floats  # x, y
+    moves_mm: Floats  # a row for x, and one for y
     variances_mm2: Floats  # of those
     likeness: Floats  # 1 for a perfect match, and 0 for none
 
     def or_better(self, other: Flow) -> Flow:
         """Take each site from the other flow, if it clearly matches better there."""
         wins = other.likeness > self.likeness + 0.05
-        return Flow(
-            *(np.where(wins, theirs.T, ours.T).T for ours, theirs in zip(self, other, strict=True))
-        )
+        return Flow(*map(partial(np.where, wins), other, self))
 
 
 class View:
@@ -73,7 +73,9 @@ class Sites:
         return len(self._cells)
 
     def detail(self, view: View) -> Floats:
-        """Return each site's contrast, and how poorly its texture fixes a move along x and y."""
+        """Return three rows: the error that unrelated speckle leaves at each site, and the
+        variances in mm^2 along x and y that go with a middling match there.
+        """
         image, size = view.image.astype(np.float32) - 128, (WINDOW_CELLS,) * 2
         dx, dy = (cv2.Sobel(image, cv2.CV_32F, x, 1 - x, scale=1 / 8) for x in (1, 0))
         contrast, xx, xy, yy = (
@@ -81,7 +83,8 @@ class Sites:
             for values in (np.abs(image), dx * dx, dx * dy, dy * dy)
         )
         vagueness = np.array([yy + 1, xx + 1]) * contrast**2 / (xx * yy - xy * xy + 1)
-        return np.column_stack([contrast, *vagueness])
+        # A window holds about a dozen independent speckles.
+        return np.array([_UNRELATED * (contrast + 1e-3), *vagueness * self._cell_mm**2 / 12])
 
     def bulk_move(self, before: View, now: View, chosen: NDArray[np.bool_]) -> Floats:
         """Return the one shift, x and y, that best matches the tissue round the chosen sites."""
@@ -103,8 +106,9 @@ class Sites:
         guess_mm: Floats | None = None,
     ) -> Flow:
         """Follow the chosen sites. Each level of the pyramid doubles the reach, from about 4 mm."""
-        cells, detail = self._cells[chosen], detail[chosen]
-        # OpenCV prepares the whole of each picture, so the wall's sites are given only their rows.
+        cells, detail = self._cells[chosen], detail[:, chosen]
+        # OpenCV prepares the whole of each picture, so it is given only the rows that the sites
+        # can reach. That spares most of them when the body wall alone is followed.
         rows = slice(None if guess_mm is not None else int(cells[:, 1].max()) + 3 * WINDOW_CELLS)
         moved, found, errors = cv2.calcOpticalFlowPyrLK(
             before.image[rows],
@@ -116,10 +120,12 @@ class Sites:
             maxLevel=levels,
             criteria=(cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 0.03),
         )
-        mismatch = np.where(found[:, 0] == 1, errors[:, 0] + 2, np.inf) / (detail[:, 0] + 1e-3)
-        mismatch = np.minimum(mismatch / _UNRELATED, 0.99)
-        likeness = 1 - mismatch**2
-        # A window holds about a dozen independent speckles.
-        variances = detail[:, 1:] * (self._cell_mm**2 / 12 * (mismatch / likeness) ** 2)[:, None]
-        moves_mm = (moved - cells).astype(np.float64) * self._cell_mm
-        return Flow(moves_mm, np.where(mismatch[:, None] < 0.99, variances, 1e4), likeness)
+        mismatch = (errors.ravel() + 2) / detail[0]
+        is_unmatched = (found.ravel() == 0) | (mismatch >= _WORST_MISMATCH)
+        mismatch[is_unmatched] = _WORST_MISMATCH
+        squares = mismatch * mismatch
+        likeness = 1 - squares
+        variances_mm2 = detail[1:] * (squares / (likeness * likeness))
+        np.copyto(variances_mm2, 1e4, where=is_unmatched)
+        moves_mm = (moved - cells).T.astype(np.float64, order="C") * self._cell_mm
+        return Flow(moves_mm, variances_mm2, likeness)

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from sonolock.core.frame import Floats, Pixels
@@ -159,9 +160,9 @@ class Keyframes:
         nearest = min(standards, key=lambda other: abs(other.breath_mm - keyframe.breath_mm))
         wall = self._sites.flow(nearest.view, nearest.detail, view, 1, model.is_wall)
         between_mm = keyframe.breath_mm - nearest.breath_mm
-        wall.moves_mm[:] -= np.outer(model.gains[model.is_wall], (between_mm.real, between_mm.imag))
+        wall.moves_mm[:] -= np.outer((between_mm.real, between_mm.imag), model.gains[model.is_wall])
         for whole, part in zip(flow, wall, strict=True):
-            whole[model.is_wall] = part
+            whole[..., model.is_wall] = part
 
     def _matched_share(self, flow: Flow) -> float:
         """Return the share of the mobile tissue that was found."""
@@ -170,4 +171,4 @@ class Keyframes:
 
 def upper_half(values: Floats | Pixels) -> float:
     """A mean that a shadow over part of the picture does not lower."""
-    return float(np.sort(values)[len(values) // 2 :].mean())
+    return cv2.mean(np.sort(values)[len(values) // 2 :])[0]

@@ -31,6 +31,7 @@ _SET_UP_S = 4.0  # a breath, and so a moment of rest
 _BRISK_S = 0.09  # Frames further apart differ by motion too, even where the breath turns.
 _QUIET_S = 0.3  # this long without the scanner's noise is no chance, nor a repeated frame
 _AVERAGED_FOR_S = 5.0  # Averaging shows best at rest, so the finding must outlast a breath.
+_LOOPED_FOR_S = 0.3  # At a loop's seam the frame before is another, so the finding must last.
 _CHEQUER = np.array([0.5, -0.5, -0.5, 0.5], np.float32)
 
 
@@ -72,7 +73,8 @@ class Liveness:
                 (y, x), fan.cell_px[::-1], fan.box, steps, strict=True
             )
         )
-        self._pixels = down * fan.width_px + across
+        self._greys = down * fan.width_px + across
+        self._greens = 3 * self._greys + 1
         self._blocks = np.zeros((_REMEMBERED_FRAMES, _BLOCKS), np.float32)
         self._corners = np.zeros((_REMEMBERED_FRAMES, 4, _BLOCKS), np.uint8)
         self._sketches = self._blocks[:, _SKETCH].copy()
@@ -89,8 +91,8 @@ class Liveness:
     def add(self, pixels: Pixels, time_s: float) -> None:
         """Read the blocks alone, since most frames need no more than that."""
         row = self._count % _REMEMBERED_FRAMES
-        greens = self._pixels if pixels.ndim == 2 else 3 * self._pixels + 1
-        samples = pixels.take(greens, mode="clip")  # Pixels may be larger than cells.
+        indices = self._greys if pixels.ndim == 2 else self._greens
+        samples = pixels.take(indices, mode="clip")  # Pixels may be larger than cells.
         blocks = self._blocks[row]
         cv2.reduce(samples, 0, cv2.REDUCE_AVG, blocks[None], cv2.CV_32F)
         self._corners[row], self._sketches[row] = samples[:4], blocks[_SKETCH]
@@ -117,7 +119,7 @@ class Liveness:
         least_step = 0.0 if is_learning else self._steps.least_at(level)
         least_bend = 0.0 if is_learning else self._bends.least_at(level)
         is_thorough |= self._has_repeated  # so that no frame slips between a freeze and a loop
-        repeat = self._find_repeat(row, time_s - after_s, is_thorough, _REPEAT_SHARE * least_step)
+        repeat = self._find_repeat(row, time_s, after_s, is_thorough, _REPEAT_SHARE * least_step)
         self._has_repeated = repeat is not None
         is_brisk = time_s - self._times_s[row - 1] < _BRISK_S
         if is_learning and is_brisk and not repeat and time_s > self._repeated_at_s + 1:
@@ -133,9 +135,9 @@ class Liveness:
         return repeat or (HoldReason.AVERAGED_IMAGE if time_s < self._averaged_until_s else None)
 
     def _find_repeat(
-        self, row: int, before_s: float, is_thorough: bool, least: float
+        self, row: int, time_s: float, after_s: float, is_thorough: bool, least: float
     ) -> HoldReason | None:
-        time_s = float(self._times_s[row])
+        before_s = time_s - after_s
         self._eligible = max(self._eligible, self._count - _REMEMBERED_FRAMES + 1)
         while self._times_s[self._eligible % _REMEMBERED_FRAMES] < before_s:
             self._eligible += 1
@@ -154,8 +156,7 @@ class Liveness:
             if self._repeats(row, nearest, least) and any(
                 self._repeats(row - 1, other, least) for other in neighbours if other != row - 1
             ):
-                # That is not so at the loop's seam, so the finding outlasts a few frames.
-                self._looped_until_s = time_s + _QUIET_S
+                self._looped_until_s = time_s + _LOOPED_FOR_S
         return HoldReason.LOOPED_IMAGE if time_s < self._looped_until_s else None
 
     def _repeats(self, row: int, earlier: int, least: float) -> bool:

@@ -33,7 +33,7 @@ _BLIND_MM = 10.0  # a site nearer than this to a landmark sees the landmark itse
 _NEIGHBOURHOOD_MM = 16.0
 _WELL_FOUND = 0.5  # share of a landmark's neighbours
 _LOST_MM = 20.0  # the uncertainty when none of them is found
-_AS_COMPLEX = np.array([1, 1j])
+_MEAN_OF_AXES = np.full((2, 2), 0.5)
 
 
 class Fit(NamedTuple):
@@ -42,15 +42,17 @@ class Fit(NamedTuple):
     terms_mm: Floats
     covariance: Floats
     flow: Flow
-    weights: Floats  # of each site's x and y, with outliers weighed down
+    # Four rows: the weights of each site's x and y, with outliers weighed down, and then those
+    # weights times the site's move.
+    weighed: Floats
 
     @property
     def breath_mm(self) -> complex:
-        return complex(*self.terms_mm[_BREATH])
+        return complex(*self.terms_mm[_BREATH].tolist())
 
     @property
     def probe_mm(self) -> complex:
-        return complex(*self.terms_mm[:2])
+        return complex(*self.terms_mm[:2].tolist())
 
 
 class MotionModel:
@@ -58,55 +60,56 @@ class MotionModel:
 
     def __init__(self, places_mm: Floats, depths_mm: Floats) -> None:
         self._centre_mm = places_mm.mean(0)
-        self._places = places_mm @ _AS_COMPLEX
+        self._places = places_mm @ (1, 1j)
         self._is_shallow = depths_mm < _WALL_DEPTH_MM
         self.mobility: Floats = np.ones(len(places_mm))
         self.gains = self.mobility  # how much of the breath's shift each site takes
         self.is_wall: NDArray[np.bool_] = np.zeros(len(places_mm), bool)
-        self._floor_mm2 = np.full((len(places_mm), 1), _SITE_NOISE_MM**2)
+        self._floor_mm2 = np.full(len(places_mm), _SITE_NOISE_MM**2)
         # The sums of a regression of each site's move on the breath's, with a weak start at 1.
         self._along, self._across = np.ones((2, len(places_mm)))
         self._basis = self._terms_at(places_mm)
-        self._design = self._basis.reshape(-1, len(_SPREADS_MM))
+        self._design = self._basis.reshape(len(_SPREADS_MM), -1)
 
     def fit(self, flow: Flow, guess_mm: Floats, is_mixed: bool) -> Fit:
         """Explain the sites' moves, by least squares that are reweighted against outliers.
 
         In a mixed flow only the wall was compared with the standard, so only it can show the probe.
         """
-        moves_mm, mobility, design = flow.moves_mm, self.mobility[:, None], self._design
+        moves_mm, mobility, design = flow.moves_mm, self.mobility, self._design
         if is_mixed:
             design = design.copy()
-            design[~self.is_wall.repeat(2), _PROBE] = 0
-        variances = flow.variances_mm2 + self._floor_mm2
-        variances += (_DEFORMATION * mobility) ** 2 * (1 + _typical_mm2(flow, mobility))
+            design[_PROBE] *= np.concatenate([self.is_wall, self.is_wall])
+        deformation_mm2 = _DEFORMATION**2 * (1 + _typical_mm2(flow, mobility))
+        variances = flow.variances_mm2 + (self._floor_mm2 + deformation_mm2 * mobility * mobility)
         # Starting from the sites that moved as guessed keeps a few wild ones from leading the fit.
-        weights = 1 / (variances + 0.05 * (moves_mm - self.gains[:, None] * guess_mm) ** 2)
+        misses_mm = moves_mm - guess_mm[:, None] * self.gains
+        weights = 1 / (variances + 0.05 * misses_mm * misses_mm)
         for _ in range(3):
-            weighted = design.T * weights.ravel()
-            precision = weighted @ design + _PRIOR
-            covariance = np.asarray(cv2.invert(precision, flags=cv2.DECOMP_CHOLESKY)[1], np.float64)
-            terms_mm = covariance @ (weighted @ moves_mm.ravel())
-            residuals_mm = moves_mm - (design @ terms_mm).reshape(-1, 2)
-            weights = 1 / (variances + (residuals_mm**2).sum(1, keepdims=True) / 2)
-        return Fit(terms_mm, covariance, flow, weights)
+            weighted = design * weights.ravel()
+            precision = weighted.dot(design.T) + _PRIOR
+            covariance = np.asarray(cv2.invert(precision, None, cv2.DECOMP_CHOLESKY)[1], np.float64)
+            terms_mm = covariance.dot(weighted.dot(moves_mm.ravel()))
+            misses_mm = moves_mm - terms_mm.dot(design).reshape(2, -1)
+            weights = 1 / (variances + _MEAN_OF_AXES.dot(misses_mm * misses_mm))
+        return Fit(terms_mm, covariance, flow, np.concatenate([weights, weights * moves_mm]))
 
     def learn(self, flow: Flow, breath_mm: complex, kept: float) -> None:
         """Take in the moves of one breath step, and keep a share of what was known before."""
         breath = np.array([breath_mm.real, breath_mm.imag])
-        weights = breath / (flow.variances_mm2 + 0.1 * abs(breath_mm) ** 2 + 0.05)
+        weights = breath[:, None] / (flow.variances_mm2 + 0.1 * abs(breath_mm) ** 2 + 0.05)
         moves_mm = flow.moves_mm.clip(-2 * abs(breath_mm), 2 * abs(breath_mm))
-        self._along = kept * self._along + (weights * moves_mm).sum(1) + (1 - kept)
-        self._across = kept * self._across + weights @ breath + (1 - kept)
+        self._along = kept * self._along + (weights * moves_mm).sum(0) + (1 - kept)
+        self._across = kept * self._across + breath @ weights + (1 - kept)
         gains = self._along / self._across
         self.mobility = (gains / max(np.quantile(gains, 0.75), 0.1)).clip(0, 1.5)
         self.gains = np.minimum(self.mobility / _FULL_MOBILITY, 1)
         is_still = self.mobility < STILL_MOBILITY
         self.is_wall = is_still & self._is_shallow
         # What is still at depth is clutter, which may stay with the probe even when that slips.
-        self._floor_mm2[:, 0] = np.where(is_still & ~self._is_shallow, 1.0, _SITE_NOISE_MM**2)
+        self._floor_mm2 = np.where(is_still & ~self._is_shallow, 1.0, _SITE_NOISE_MM**2)
         design = self._basis.copy()
-        design[..., _PROBE.stop :] *= self.gains[:, None, None]
+        design[_PROBE.stop :] *= self.gains
         self._design = design.reshape(self._design.shape)
 
     def probe_move(
@@ -135,12 +138,10 @@ class MotionModel:
 
     def tissue_move(self, fit: Fit, place_mm: complex) -> tuple[complex, float]:
         """Return the move of the tissue round a landmark, and its standard deviation."""
-        squares_mm2 = np.abs(self._places - place_mm) ** 2
-        near = np.exp(-0.5 / _NEIGHBOURHOOD_MM**2 * squares_mm2) * (squares_mm2 > _BLIND_MM**2)
-        near *= self.gains
-        weights = near[:, None] * fit.weights
-        total_x, total_y = weights.sum(0).tolist()
-        sum_x, sum_y = (weights * fit.flow.moves_mm).sum(0).tolist()
+        distances_mm = np.abs(self._places - place_mm)
+        near = np.exp(-0.5 / _NEIGHBOURHOOD_MM**2 * distances_mm * distances_mm) * self.gains
+        near[distances_mm <= _BLIND_MM] = 0
+        total_x, total_y, sum_x, sum_y = fit.weighed.dot(near).tolist()
         # Where the neighbours match poorly, the move of the whole liver stands in for theirs.
         whole_mm = fit.breath_mm + fit.probe_mm
         trust = 1 / (4 + 0.2 * abs(whole_mm) ** 2)
@@ -148,10 +149,9 @@ class MotionModel:
         move_y = (sum_y + trust * whole_mm.imag) / (total_y + trust)
         variance_mm2 = 1 / (total_x + trust / 4) + 1 / (total_y + trust / 4)
         # Every window settles somewhere, so the move means little unless most of them agree.
-        agrees = np.abs(
-            fit.flow.moves_mm @ _AS_COMPLEX - complex(move_x, move_y)
-        ) < 1.5 + 0.2 * abs(whole_mm)
-        found = float(near @ (agrees & (fit.flow.likeness > MATCHED)) / (near.sum() + 1e-9))
+        moves_x, moves_y = fit.flow.moves_mm
+        agrees = np.hypot(moves_x - move_x, moves_y - move_y) < 1.5 + 0.2 * abs(whole_mm)
+        found = float(near.dot(agrees & (fit.flow.likeness > MATCHED)) / (near.sum() + 1e-9))
         lost_mm = _LOST_MM * max(1 - found / _WELL_FOUND, 0) ** 2
         return complex(move_x, move_y), math.sqrt(variance_mm2 + lost_mm**2)
 
@@ -162,14 +162,15 @@ class MotionModel:
         return float(weights @ self.mobility / weights.sum())
 
     def _terms_at(self, places_mm: Floats) -> Floats:
-        """Return what each term does to each place, as (place, axis, term), at full mobility."""
+        """Return what each term does to each place, as (term, axis, place), at full mobility."""
         x, y = ((places_mm - self._centre_mm) / _LEVER_MM).T
         one, zero = np.ones_like(x), np.zeros_like(x)
         rigid = [(one, zero), (zero, one), (-y, x), (x, y)]
-        return np.array([*rigid, *rigid, (x, -y), (y, x)]).transpose(2, 1, 0)
+        return np.array([*rigid, *rigid, (x, -y), (y, x)])
 
 
 def _typical_mm2(flow: Flow, mobility: Floats) -> float:
     """Return the mean square move of the mobile sites that match."""
-    weights = mobility[:, 0] * flow.likeness**4
-    return float(weights @ (flow.moves_mm**2).sum(1) / (weights.sum() + 1e-9))
+    squares = flow.likeness * flow.likeness
+    weights = mobility * squares * squares
+    return float(np.vdot(weights * flow.moves_mm, flow.moves_mm) / (weights.sum() + 1e-9))
