@@ -53,11 +53,11 @@ class Geometry:
         if len(self.direction) != axes**2 or not _is_orthonormal(self.direction, axes):
             raise InvalidInputError(f"direction must be an orthonormal {axes}x{axes} matrix")
 
-    @property
+    @cached_property
     def ndim(self) -> int:
         return len(self.size_px)
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         """The shape of a grey array on this grid."""
         return self.size_px[::-1]

@@ -23,7 +23,7 @@ class History:
         self.position = self.home = position  # the latest, and the middle of its range
         self.seen_at_s = time_s
         self._velocity_mm_s = 0j
-        self._places = {position}
+        self._first, self._places = position, {position}  # only the first is off the grain
         self._count = 1
         self._offsets: dict[History, tuple[Point, float, int]] = {}  # mean, variance and count
 
@@ -32,8 +32,7 @@ class History:
         velocity_mm_s = (self._velocity_mm_s + (position - self.position) / max(gap_s, 0.02)) / 2
         self._velocity_mm_s = velocity_mm_s if 0 < gap_s <= CONTINUOUS_S else 0j
         self.home += (position - self.home) * min(abs(gap_s) / _HOME_S, 0.2)
-        cell = position / _GRAIN_MM
-        self._places.add(_GRAIN_MM * complex(round(cell.real), round(cell.imag)))
+        self._places.add(_on_grain(position))
         self.position, self.seen_at_s, self._count = position, time_s, self._count + 1
 
     def unseen_s(self, time_s: float) -> float:
@@ -46,7 +45,9 @@ class History:
 
     def nearest_place(self, point: Point) -> Expectation:
         """Return the nearest place that it has been. It says more once many frames have passed."""
-        nearest = min(self._places, key=lambda place: abs(point - place))
+        own = _on_grain(point)
+        places = (own, self._first) if own in self._places else self._places
+        nearest = min(places, key=lambda place: abs(point - place))
         return Expectation(nearest, 2 * _GRAIN_MM + 20 / math.sqrt(self._count))
 
     def note_others(self, others: Sequence[History]) -> None:
@@ -72,3 +73,7 @@ class History:
             if other.seen_at_s == time_s
         ]
         return min(expectations, key=lambda one: one.sigma_mm, default=None)
+
+
+def _on_grain(point: Point) -> Point:
+    return _GRAIN_MM * complex(round(point.real / _GRAIN_MM), round(point.imag / _GRAIN_MM))

@@ -13,7 +13,7 @@ import numpy as np
 
 from sonolock.core.frame import Pixels
 from sonolock.core.result import HoldReason
-from sonolock.scene.screen import Fan
+from sonolock.scene.screen import Fan, Picture
 
 _BLOCKS = 256  # spread over the fan
 _MOST_BLOCK_PX = 6  # along a side; a block is two cells wide, unless the pixels are very fine
@@ -32,6 +32,7 @@ _BRISK_S = 0.09  # Frames further apart differ by motion too, even where the bre
 _QUIET_S = 0.3  # this long without the scanner's noise is no chance, nor a repeated frame
 _AVERAGED_FOR_S = 5.0  # Averaging shows best at rest, so the finding must outlast a breath.
 _LOOPED_FOR_S = 0.3  # At a loop's seam the frame before is another, so the finding must last.
+_BLOCK_SHARES = np.full(_BLOCKS, 1 / _BLOCKS, np.float32)
 _CHEQUER = np.array([0.5, -0.5, -0.5, 0.5], np.float32)
 
 
@@ -75,6 +76,7 @@ class Liveness:
         )
         self._greys = down * fan.width_px + across
         self._greens = 3 * self._greys + 1
+        self._shares = np.full(side * side, side**-2, np.float32)  # of a block's mean
         self._blocks = np.zeros((_REMEMBERED_FRAMES, _BLOCKS), np.float32)
         self._corners = np.zeros((_REMEMBERED_FRAMES, 4, _BLOCKS), np.uint8)
         self._sketches = self._blocks[:, _SKETCH].copy()
@@ -94,21 +96,22 @@ class Liveness:
         indices = self._greys if pixels.ndim == 2 else self._greens
         samples = pixels.take(indices, mode="clip")  # Pixels may be larger than cells.
         blocks = self._blocks[row]
-        cv2.reduce(samples, 0, cv2.REDUCE_AVG, blocks[None], cv2.CV_32F)
-        self._corners[row], self._sketches[row] = samples[:4], blocks[_SKETCH]
-        self._squares[row] = cv2.norm(self._sketches[row], cv2.NORM_L2SQR)
+        self._shares.dot(samples.astype(np.float32), blocks)
+        sketch = blocks[_SKETCH]
+        self._corners[row], self._sketches[row] = samples[:4], sketch
+        self._squares[row] = sketch.dot(sketch)
         self._times_s[row] = time_s
         self._count += 1
         if self._count == 1:
             self._first_s = self._lively_at_s = self._repeated_at_s = time_s  # a seed may repeat
             return
         step = blocks - self._blocks[row - 1]
-        size = cv2.norm(step, cv2.NORM_L1) / _BLOCKS
+        size = _mean(abs(step))
         self.has_leapt = size > _LEAP * self._usual_step
         self._usual_step = max(size, 0.95 * self._usual_step if self._count > 2 else 0)
         self._steps.add(size)
         if self._count > 2:
-            self._bends.add(cv2.norm(step, self._last_step, cv2.NORM_L1) / _BLOCKS)
+            self._bends.add(_mean(abs(step - self._last_step)))
         self._last_step = step
 
     def judge(self, after_s: float, is_thorough: bool, is_set_up: bool) -> HoldReason | None:
@@ -160,8 +163,8 @@ class Liveness:
         return HoldReason.LOOPED_IMAGE if time_s < self._looped_until_s else None
 
     def _repeats(self, row: int, earlier: int, least: float) -> bool:
-        changes = cv2.absdiff(self._blocks[row], self._blocks[earlier]).ravel()
-        if cv2.norm(changes, cv2.NORM_L1) / _BLOCKS < least:
+        changes = abs(self._blocks[row] - self._blocks[earlier])
+        if _mean(changes) < least:
             return True
         rank = int((1 - _CHANGING_SHARE) * _BLOCKS)
         changes.partition(rank)
@@ -172,3 +175,8 @@ class Liveness:
         grains = np.abs(_CHEQUER @ self._corners[row] - _CHEQUER @ self._corners[earlier])
         noise = _NOISE_MARGIN * float(np.partition(grains, rank)[rank])
         return change < math.hypot(_ROUNDING_GREY, noise / self._block_px)
+
+
+def _mean(blocks: Picture) -> float:
+    """Use the routine that made the blocks. Another would first have to be read into the cache."""
+    return float(_BLOCK_SHARES.dot(blocks))
