@@ -123,7 +123,8 @@ def test_every_fault_is_held_for_its_reason_and_recovered_from(client):
         )
 
     tests = SET_UPS | {fault.name: partial(at_its_rate, fault) for fault in reversed(FAULTS)}
-    with ThreadPoolExecutor(8) as pool:
+    # Each draws its own frames. More at once would leave one slow core behind its scanner.
+    with ThreadPoolExecutor(4) as pool:
         ran = pool.map(lambda test: test(client, PATIENT), tests.values())
         outcomes = dict(zip(tests, ran, strict=True))
     assert {name: (failures(o), o.notes) for name, o in outcomes.items() if failures(o)} == {}
