@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -74,15 +74,17 @@ class Inputs:
             for name, row in types.items()
         }
         self.arrays["slots"][:] = self._spare_slot
+        self._region_rows = list(self.arrays.get("regions", ()))
 
-    def fill(self, slots: list[int], regions: Sequence[Region]) -> None:
+    def fill(self, slots: Sequence[int], regions: Sequence[Region]) -> None:
         arrays = self.arrays
-        arrays["slots"][:] = slots + [self._spare_slot] * (self.size - len(slots))
+        arrays["slots"][:] = [*slots] + [self._spare_slot] * (self.size - len(slots))
         if "patches" in arrays:
             for row, region in enumerate(regions):
                 resample(region, arrays["patches"][row])
         elif regions:
-            arrays["samplings"][: len(regions)] = [sampling(region) for region in regions]
-            for row, region in enumerate(regions):
+            samplings = list(chain.from_iterable(map(sampling, regions)))
+            arrays["samplings"].ravel()[: len(samplings)] = samplings
+            for row, region in zip(self._region_rows, regions, strict=False):
                 height, width = region.pixels.shape
-                arrays["regions"][row, :height, :width] = region.pixels
+                row[:height, :width] = region.pixels

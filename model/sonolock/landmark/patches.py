@@ -53,10 +53,9 @@ def crop(frame: Frame, centre: Point, cell_mm: float, out: Patch) -> Patch:
 def region_round(frame: Frame, centre: Point, cell_mm: float, patch_px: int) -> Region:
     """Return what a patch needs of a frame. It may share the frame's memory."""
     (x_mm, y_mm), (width, height) = frame.geometry.spacing_mm, frame.geometry.size_px
-    across = _axis(cell_mm / x_mm, patch_px, width)
-    down = _axis(cell_mm / y_mm, patch_px, height)
-    columns, x_first = across.window(centre.real / x_mm)
-    rows, y_first = down.window(centre.imag / y_mm)
+    across, down = _axes(x_mm, y_mm, width, height, cell_mm, patch_px)
+    columns, x_first = across.window(centre.real)
+    rows, y_first = down.window(centre.imag)
     pixels: Any = frame.pixels[rows, columns]
     if pixels.ndim == 3:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
@@ -92,11 +91,12 @@ class _Axis(NamedTuple):
     half: float  # from the patch's centre to its outermost sample
     margin: float
     bins: int
+    pixel_mm: float
 
-    def window(self, centre_px: float) -> tuple[slice, float]:
+    def window(self, centre_mm: float) -> tuple[slice, float]:
         """Return the pixels to read, and where the first sample lies among their bins."""
-        binning, _, _, _, half, margin, bins = self
-        centre = centre_px / binning
+        binning, _, _, _, half, margin, bins, pixel_mm = self
+        centre = centre_mm / pixel_mm / binning
         start, stop = int(centre - half - margin), int(centre + half + margin) + 1
         if start < 0 or stop > bins:
             start = min(max(start, 0), bins - 1)
@@ -105,7 +105,14 @@ class _Axis(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _axis(cell_px: float, cells: int, size_px: int) -> _Axis:
+def _axes(
+    x_mm: float, y_mm: float, width: int, height: int, cell_mm: float, cells: int
+) -> tuple[_Axis, _Axis]:
+    return _axis(x_mm, width, cell_mm, cells), _axis(y_mm, height, cell_mm, cells)
+
+
+def _axis(pixel_mm: float, size_px: int, cell_mm: float, cells: int) -> _Axis:
+    cell_px = cell_mm / pixel_mm
     binning = min(max(int(cell_px / _LEAST_BINNED_STEP), 1), size_px)
     step = cell_px / binning
     # With the pixels' own width, the blur adds up to the same at any spacing.
@@ -114,4 +121,4 @@ def _axis(cell_px: float, cells: int, size_px: int) -> _Axis:
     blur = np.asarray(cv2.getGaussianKernel(2 * reach + 1, sigma), np.float32)
     taps = tuple(np.pad(blur[:, 0], BLUR_TAPS // 2 - reach).tolist())
     half, margin = step * (cells - 1) / 2, reach + 1.0  # interpolation reads one more
-    return _Axis(binning, blur, taps, step, half, margin, size_px // binning)
+    return _Axis(binning, blur, taps, step, half, margin, size_px // binning, pixel_mm)

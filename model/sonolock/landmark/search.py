@@ -1,14 +1,15 @@
 """Searches of a frame for one landmark, in rounds that many landmarks can share.
 
 What is searched next depends on what the last patches showed. So a search is a generator: it
-yields the patches that it needs and is sent their peaks. `run_together` then puts each round of
-all the searches into one launch. No generator leaves this package.
+yields the patches that it needs and is sent their peaks. `together` joins many searches into one,
+so that each round of them all shares a launch, and `run` or `run_on_thread` takes it to its end.
 """
 
 import math
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from itertools import islice
+from typing import NamedTuple, TypeVar, cast
 
 from sonolock.core.frame import Frame
 from sonolock.landmark.engine import Engine, PatchRequest
@@ -34,8 +35,8 @@ NEAR_TILES = _ring(1)  # with the central one they reach 24 mm
 FAR_TILES = _ring(2)  # 39 mm
 
 
-def run_together(engine: Engine, searches: Sequence[Search[T]]) -> list[T | Exception]:
-    """Run searches to their ends. One's exception is its outcome, and does not touch the others."""
+def together(searches: Sequence[Search[T]]) -> Search[list[T | Exception]]:
+    """Join searches. One's exception is its outcome, and does not touch the others."""
     outcomes: dict[int, T | Exception] = {}
     answers: dict[int, list[Peak] | None] = dict.fromkeys(range(len(searches)))
     while True:
@@ -50,15 +51,27 @@ def run_together(engine: Engine, searches: Sequence[Search[T]]) -> list[T | Exce
                 outcomes[index] = error
         if not asked:
             return [outcomes[index] for index in range(len(searches))]
-        peaks = iter(engine.search([one for requests in asked.values() for one in requests]))
-        answers = {index: [next(peaks) for _ in requests] for index, requests in asked.items()}
+        peaks = iter((yield [one for requests in asked.values() for one in requests]))
+        answers = {index: list(islice(peaks, len(requests))) for index, requests in asked.items()}
 
 
 def run(engine: Engine, search: Search[T]) -> T:
-    (outcome,) = run_together(engine, [search])
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
+    try:
+        requests = next(search)
+        while True:
+            requests = search.send(engine.search(requests))
+    except StopIteration as stop:
+        return cast(T, stop.value)
+
+
+async def run_on_thread(engine: Engine, search: Search[T]) -> T:
+    """Like `run`, but the event loop is free during each launch."""
+    try:
+        requests = next(search)
+        while True:
+            requests = search.send(await engine.search_on_thread(requests))
+    except StopIteration as stop:
+        return cast(T, stop.value)
 
 
 @dataclass(slots=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import NamedTuple
 
 import cv2
@@ -32,7 +31,9 @@ class Flow(NamedTuple):
     def or_better(self, other: Flow) -> Flow:
         """Take each site from the other flow, if it clearly matches better there."""
         wins = other.likeness > self.likeness + 0.05
-        return Flow(*map(partial(np.where, wins), other, self))
+        return Flow(
+            *(np.where(wins, theirs, ours) for ours, theirs in zip(self, other, strict=True))
+        )
 
 
 class View:

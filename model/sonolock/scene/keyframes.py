@@ -7,7 +7,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from sonolock.core.frame import Floats, Pixels
@@ -171,4 +170,5 @@ class Keyframes:
 
 def upper_half(values: Floats | Pixels) -> float:
     """A mean that a shadow over part of the picture does not lower."""
-    return cv2.mean(np.sort(values)[len(values) // 2 :])[0]
+    upper = np.sort(values)[len(values) // 2 :]
+    return float(upper.sum() / len(upper))

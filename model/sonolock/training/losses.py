@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from sonolock.landmark.peaks import read_peak
+from sonolock.landmark.peaks import read_peaks
 from sonolock.landmark.step import Step
 from sonolock.training.sampling import Batch
 
@@ -80,9 +80,9 @@ def errors_mm(step: Step, batch: Batch, centring: bool) -> Tensor:
     architecture, (template, near, _) = step.architecture, batch.patches.unbind(1)
     seeded = step.filter.fit(step.network(template), step.origin_mm, centring * batch.centred)
     filters = torch.stack([seeded, seeded], 2)  # the adaptive filter starts as the seed's
-    rows = step.locate(filters, near).tolist()
-    found = [read_peak(row, 0j, 1.0, architecture).position for row in rows]
-    found_mm = near.new_tensor([(point.real, point.imag) for point in found])
+    rows = step.locate(filters, near).numpy(force=True)
+    peaks = read_peaks(rows, [0j] * len(rows), [1.0] * len(rows), architecture)
+    found_mm = near.new_tensor([(peak.position.real, peak.position.imag) for peak in peaks])
     errors: Tensor = (found_mm - batch.places_mm[:, 1]).norm(dim=1)
     return errors[batch.visible[:, 1]]
 
