@@ -19,6 +19,7 @@ from benchmarks.report import Row, show
 from sonolock.cli.local_server import LocalServer
 from sonolock.client import AsyncClient, Client, State
 
+SESSION_COUNTS = 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40
 ROUNDS = 4  # a measurement and its baseline take turns, so that both meet the same noise
 
 
@@ -34,14 +35,16 @@ def sessions(server):
             dropped = await _dropped(client) - earlier
             return latencies_s, dropped + count * 30 * 6 - len(latencies_s), cpu_ms
 
-    for count, target in ((12, ""), (16, ""), (20, ""), (24, "p99 under 20 ms, no drops")):
+    for count in SESSION_COUNTS:
         latencies_s, dropped, cpu_ms = asyncio.run(run(count))
         yield Row(
             f"{count} sessions at 30 Hz, three landmarks each, capture to result: p50 / p99",
             "{:.1f} / {:.1f} ms, {} dropped".format(*load.p50_p99_ms(latencies_s), dropped),
             "CPU a frame: server {:.2f} ms, load generator {:.2f} ms".format(*cpu_ms),
-            target,
+            "24 sessions, with p99 under 20 ms and no drops",
         )
+        if dropped > len(latencies_s) / 10:  # more sessions would only drop more
+            break
 
 
 async def _dropped(client):

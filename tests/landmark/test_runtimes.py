@@ -1,6 +1,5 @@
 """The engine, its runtimes and its weights."""
 
-import asyncio
 import json
 import subprocess
 import sys
@@ -62,17 +61,14 @@ def test_a_seed_waits_for_the_launch_on_the_engines_thread_and_spoils_neither():
         assert may_run.wait(30)
         return launcher.locate()
 
-    async def both():
-        searching = asyncio.create_task(engine.search_on_thread([old]))
-        await asyncio.sleep(0.01)
-        assert not searching.done()  # and yet the loop runs
+    expected, peaks = (seeded(old), seeded(new)), []
+    engine.launchers[0] = launcher._replace(locate=held)
+    for launch in engine.search_on_thread([old], peaks):
+        assert not launch.done()
         threading.Timer(0.05, may_run.set).start()
         second = seeded(new)
-        return await searching, second
-
-    expected = seeded(old), seeded(new)
-    engine.launchers[0] = launcher._replace(locate=held)
-    assert asyncio.run(both()) == expected
+        launch.result()
+    assert (peaks, second) == expected
 
 
 def test_a_peak_is_bit_identical_in_any_slot_and_company():

@@ -1,6 +1,5 @@
 """Owns the device: hands out slots, and runs the patches of many sessions in shared launches."""
 
-import asyncio
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -119,19 +118,21 @@ class Engine:
             launch()
         return peaks
 
-    async def search_on_thread(self, requests: Sequence[PatchRequest]) -> list[Peak]:
-        """Like `search`, but the launches run on another core while the event loop goes on.
+    def search_on_thread(
+        self, requests: Sequence[PatchRequest], peaks: list[Peak]
+    ) -> Iterator[Future[None]]:
+        """Fill `peaks` as `search` does, but start each launch on the engine's own thread.
 
-        Only the launches do, since they need no global lock. Threads that share Python's work
-        spend longer handing that lock over than they save. Other slots may be used meanwhile.
+        Wait for each before drawing the next. Meanwhile, other slots may be used as usual.
+        Only launches leave this thread, since they need no global lock. Threads that share
+        Python's work spend longer handing that lock over than they save.
         """
-        if self._is_captured:  # A GPU answers sooner than a thread wakes.
-            return self.search(requests)
-        peaks: list[Peak] = []
         for launch in self._searching(requests, peaks):
-            self._running = self._launch_thread.submit(launch)
-            await asyncio.wrap_future(self._running)
-        return peaks
+            if self._is_captured:  # The graph belongs to this thread, and a GPU is no extra core.
+                launch()
+            else:
+                self._running = self._launch_thread.submit(launch)
+                yield self._running
 
     def update_filters(self, request: PatchRequest, rates: Rates) -> None:
         """Learn a landmark's appearance from a patch centred on it.

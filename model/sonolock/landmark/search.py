@@ -2,7 +2,7 @@
 
 What is searched next depends on what the last patches showed. So a search is a generator: it
 yields the patches that it needs and is sent their peaks. `together` joins many searches into one,
-so that each round of them all shares a launch, and `run` or `run_on_thread` takes it to its end.
+so that each round of them all shares a launch, and `run` takes it to its end.
 """
 
 import math
@@ -60,16 +60,6 @@ def run(engine: Engine, search: Search[T]) -> T:
         requests = next(search)
         while True:
             requests = search.send(engine.search(requests))
-    except StopIteration as stop:
-        return cast(T, stop.value)
-
-
-async def run_on_thread(engine: Engine, search: Search[T]) -> T:
-    """Like `run`, but the event loop is free during each launch."""
-    try:
-        requests = next(search)
-        while True:
-            requests = search.send(await engine.search_on_thread(requests))
     except StopIteration as stop:
         return cast(T, stop.value)
 

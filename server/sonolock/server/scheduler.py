@@ -9,12 +9,16 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar, cast
 
 from sonolock.core.observation import Observation
 from sonolock.core.tracker import Request, Tracker
 from sonolock.landmark.engine import Engine
-from sonolock.landmark.search import run, run_on_thread
+from sonolock.landmark.peaks import Peak
+from sonolock.landmark.search import Search, run
 from sonolock.landmark.tracker import LandmarkTracker, update_many
+
+T = TypeVar("T")
 
 PAUSE_S = 0.001  # the event loop's shortest timer
 SATURATED_S = 0.010  # after launching this long without a pause, frames may be queuing unread
@@ -109,7 +113,7 @@ class Scheduler:
         self._batch, self._answers = [], []
         try:
             if len(batch) > 1 or started_s < self._rested_at_s:
-                outcomes = await run_on_thread(self.engine, update_many(batch))
+                outcomes = await self._run_on_thread(update_many(batch))
             else:
                 outcomes = run(self.engine, update_many(batch))
         except Exception as error:  # the device itself failed
@@ -126,6 +130,17 @@ class Scheduler:
             else:
                 answer.set_result(outcome)
         self._on_launch(len(batch))
+
+    async def _run_on_thread(self, search: Search[T]) -> T:
+        try:
+            requests = next(search)
+            while True:
+                peaks: list[Peak] = []
+                for launch in self.engine.search_on_thread(requests, peaks):
+                    await asyncio.wrap_future(launch)
+                requests = search.send(peaks)
+        except StopIteration as stop:
+            return cast(T, stop.value)
 
     def _catch_up_soon(self) -> None:
         if self.engine.has_deferred_updates and not self._is_catching_up:
