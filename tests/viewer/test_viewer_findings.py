@@ -17,7 +17,7 @@ from sonolock.core.settings import Purpose, SessionSettings, Window
 from sonolock.landmark.engine import Engine
 from sonolock.landmark.tracker import LandmarkTracker
 from sonolock.session.session import Session
-from sonolock.viewer.commands import Place, Save, Zero
+from sonolock.viewer.commands import Load, Place, Remove, Save, SetScale, Zero
 from sonolock.viewer.duty import expected_duty
 from sonolock.viewer.files import FileReel
 from sonolock.viewer.guidance import describe_guidance
@@ -148,3 +148,23 @@ def test_the_expected_duty_cycle_is_what_an_armed_session_gets(breathing, horizo
     assert next(iter(history)).target
     for again, sample in list(zip(history, reported, strict=True))[51:]:
         assert again.target == sample.target
+
+
+def test_rescaling_leaves_out_what_was_removed_from_a_plan(shots, tmp_path):
+    with local.Session(engine=engine()) as session:
+        session.init_landmarks(shots[0].frame, dict(zip("ab", shots[0].truth_px, strict=True)))
+        session.track(shots[0].frame)
+        session.zero_here()
+        (plan := tmp_path / "plan").write_bytes(session.snapshot())
+    np.save(path := tmp_path / "scan.npy", [shot.frame.pixels for shot in shots[:3]])
+    reel = FileReel(path, Scale(), None, engine, plan)
+
+    def after(command):
+        reel.edit(command, 0, None)
+        scene = settled(reel, 2)
+        return tuple(scene.result.landmarks), bool(scene.status.reference)
+
+    assert after(SetScale(do="scale", spacing_mm=(SPACING_MM,), fps=FPS)) == (("a", "b"), True)
+    assert after(Remove(do="remove", name="a")) == (("b",), False)
+    assert after(SetScale(do="scale", spacing_mm=None, fps=2 * FPS)) == (("b",), False)
+    assert after(Load(plan)) == (("a", "b"), True)

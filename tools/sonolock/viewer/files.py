@@ -57,6 +57,7 @@ class FileReel:
         self._reference: Reference | None = None
         self._library: Path | bytes | None = None
         self._plan: Plan | None = None
+        self._removed: set[str] = set()  # since the plan was loaded, which still holds them
         self._survey: Survey | None = None
         plan = fitting_snapshot(snapshot, self.ndim) if snapshot else None
         self._restart(footage, (), library if self.ndim == 3 else None, plan)
@@ -122,6 +123,7 @@ class FileReel:
             case commands.Remove():
                 self._tracks.remove(existing(command.name, self._tracks.seedings))
                 self._reference = None
+                self._removed.add(command.name)
                 if not self._tracks.seedings:
                     self._library = self._plan = None
             case commands.SetWindow():
@@ -192,14 +194,15 @@ class FileReel:
             session = self._open_session(settings)
             session.init_target(library)
             tracks.seed({TARGET_NAME: Seeding(Run(session, 0))})
-        reference = None
+        reference, removed = None, self._removed if plan is self._plan else set()
         if plan and not footage.lack:
             data, stored = plan
             settings = replace(settings, still_phantom=stored.settings.still_phantom)
             engine = self._engine() if self.ndim == 2 else None
             run = Run(Session.restore(with_settings(data, settings), engine=engine), 0)
-            tracks.seed(dict.fromkeys(run.session.info().landmarks, Seeding(run)))
-            reference = stored.reference
+            names = run.session.info().landmarks
+            tracks.seed({name: Seeding(run) for name in names if name not in removed})
+            reference = None if removed else stored.reference
         for one in placed:
             tracks.seed({one.name: self._seed(footage, one)})
             reference = None
@@ -209,6 +212,7 @@ class FileReel:
         self._survey = self._survey if footage is self._footage else None
         self._footage, self._tracks, self._library, self._plan = footage, tracks, library, plan
         self._reference = reference if reference and not reference.in_room else None
+        self._removed = removed
 
     def _seed(self, footage: Footage, one: Placed) -> Seeding:
         session = self._open_session(watchful_settings(footage))

@@ -150,11 +150,11 @@ class Watched:
         ndim, session = self._still.frame.geometry.ndim, self.session
         data, plan = await asyncio.to_thread(fitting_snapshot, command.path, ndim)
         # The server would refuse these too, but only after today's landmarks had been removed.
-        plan.with_settings(self.info.settings)
+        fitted = plan.with_settings(self.info.settings)
         for limit, wanted in (
             ("max_message_bytes", len(data) + _ENVELOPE_BYTES),
-            ("max_library_bytes", len(plan.library)),
-            ("max_landmarks", sum(len(seed.points_px) for seed in plan.seeds)),
+            ("max_library_bytes", len(fitted.library)),
+            ("max_landmarks", sum(len(seed.points_px) for seed in fitted.seeds)),
         ):
             check_limit(limit, wanted, getattr(self._limits, limit))
         for name in self.info.landmarks:
