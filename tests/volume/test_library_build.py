@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from sonolock.core.observation import Mask, State
 from sonolock.sources.volumes import write_mask, write_volume
 from sonolock.volume.build import build_library
 from sonolock.volume.library import Library
+from sonolock.volume.presets import preset_named
+from sonolock.volume.shelf import Shelf
 from sonolock.volume.tracker import TargetTracker
-from sonolock.volume.views import Example, ball
+from sonolock.volume.views import Example, ball, contoured_view
 
 # The files lie elsewhere in space than the phantom does, turned a quarter about z.
 PLACE = {"origin_mm": (30.0, -20.0, 100.0), "direction": (0, -1, 0, 1, 0, 0, 0, 0, 1)}
@@ -230,3 +233,21 @@ def test_a_4d_mask_file_with_a_volume_left_uncontoured(shots, treatment):
         run("all.nrrd --masks masks.nii.gz")
     assert "3 contoured, 1 more tracked" in run("all.nrrd --masks masks.nii.gz --segment 1").stdout
     assert error_mm(Library.load("target.lib"), placed(treatment[5])) < 0.3
+
+
+def test_a_view_keeps_neither_its_volume_nor_its_mask_in_memory(training):
+    frame, mask, shelf = training[0].frame, training[0].mask, Shelf()
+
+    def view():
+        example = Example(replace(frame, pixels=frame.pixels.copy()), mask)
+        return contoured_view(example, preset_named("fast"), shelf)
+
+    first = view()
+    tracemalloc.start()
+    try:
+        views = [view() for _ in range(10)]
+        kept_bytes = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert kept_bytes < first.read().pixels.nbytes
+    assert all(np.array_equal(one.read().pixels, first.read().pixels) for one in views)

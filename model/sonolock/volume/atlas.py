@@ -14,6 +14,7 @@ from sonolock.volume.block import Block, cube_points, cut
 from sonolock.volume.dense import Aligner, sharp_block
 from sonolock.volume.library import MAX_SHAPE_SIDE, Shapes, Template
 from sonolock.volume.presets import Preset
+from sonolock.volume.shelf import Shelf, Shelved
 from sonolock.volume.views import Contour, View
 from sonolock.volume.warp import Warp
 
@@ -36,7 +37,7 @@ def mean_shape(placed: Sequence[tuple[Contour, Warp]], radius_mm: float, step_mm
     grid_mm = cube_points(_shape_half_mm(radius_mm), step_mm)
     total = np.zeros(grid_mm.shape[:3], np.float32)
     for contour, warp in placed:
-        inside = contour.inside.sample(warp.apply(grid_mm.reshape(-1, 3)))
+        inside = contour.read().sample(warp.apply(grid_mm.reshape(-1, 3)))
         total += np.nan_to_num(inside).reshape(total.shape)
     return total / np.float32(len(placed))
 
@@ -54,8 +55,8 @@ class Atlas:
         )
         self._grids_mm = [cube_points(radius_mm + margin, step) for margin, step in self._levels]
         self._step_mm = shape_step_mm(radius_mm)
-        self._greys: dict[int, list[Singles]] = {}  # by view, on each level's grid
-        self._shapes: dict[int, Singles] = {}
+        self._greys: dict[int, list[Shelved]] = {}  # by view, on each level's grid
+        self._shapes: dict[int, Shelved] = {}
         self._resample()
 
     def align(self) -> None:
@@ -75,37 +76,35 @@ class Atlas:
     def mean(self, without: int | None = None) -> tuple[Shapes, list[Template]]:
         """Return the shape, and the coarse and fine templates."""
         kept = [n for n in range(len(self.views)) if n != without]
-        contoured = [n for n in kept if n in self._shapes]
-        shape = reduce(np.add, (self._shapes[n] for n in contoured)) / np.float32(len(contoured))
+        shapes = [self._shapes[n] for n in kept if n in self._shapes]
+        shape = reduce(np.add, (one.read() for one in shapes)) / np.float32(len(shapes))
         if shape.max() < 0.5:
             raise InvalidInputError("the masks have too little in common to be of one target")
         templates = []
         for level, (margin_mm, step_mm) in enumerate(self._levels):
-            cubes = [self._greys[n][level] for n in kept]
-            counts = sum(np.isfinite(cube) for cube in cubes)
-            total = sum(np.nan_to_num(cube) for cube in cubes)
-            greys = np.where(2 * counts >= len(cubes), total / np.maximum(counts, 1), np.nan)
+            greys = _mean_greys([self._greys[n][level] for n in kept])
             distances_mm = self._distances_mm(shape, self._grids_mm[level])
             weights = np.cos(np.minimum(distances_mm / margin_mm, 1) * np.pi / 2) ** 2
             templates.append(_template(greys, weights, self._grids_mm[level], step_mm))
         return Shapes(np.rint(255 * shape[None]).astype(np.uint8), self._step_mm), templates
 
     def _blocks(self, view: View) -> tuple[Block, Block]:
-        half_mm = self._radius_mm + FINE_MARGIN_MM + 2
+        frame, half_mm = view.read(), self._radius_mm + FINE_MARGIN_MM + 2
         return (
-            cut(view.frame, self._preset.step_mm, self._preset.sigma_mm),
-            sharp_block(view.frame, view.warp.shift_mm, half_mm),
+            cut(frame, self._preset.step_mm, self._preset.sigma_mm),
+            sharp_block(frame, view.warp.shift_mm, half_mm),
         )
 
     def _resample(self) -> None:
-        for n, view in enumerate(self.views):  # in place, since there may be hundreds
-            self._greys[n] = [
-                block.sample(view.warp.apply(grid_mm.reshape(-1, 3))).reshape(grid_mm.shape[:3])
-                for block, grid_mm in zip(self._blocks(view), self._grids_mm, strict=True)
-            ]
+        shelf = Shelf()
+        for n, view in enumerate(self.views):
+            self._greys[n] = []
+            for block, grid_mm in zip(self._blocks(view), self._grids_mm, strict=True):
+                greys = block.sample(view.warp.apply(grid_mm.reshape(-1, 3)))
+                self._greys[n].append(shelf.put(greys.reshape(grid_mm.shape[:3])))
             if view.contour:
                 placed = [(view.contour, view.warp)]
-                self._shapes[n] = mean_shape(placed, self._radius_mm, self._step_mm)
+                self._shapes[n] = shelf.put(mean_shape(placed, self._radius_mm, self._step_mm))
 
     def _distances_mm(self, shape: Singles, grid_mm: Floats) -> Floats:
         """Return each grid point's distance from the shape, which is 0 inside it."""
@@ -113,6 +112,16 @@ class Atlas:
         inside[(len(inside) // 2,) * 3] = True  # a thin target may fall between the points
         step_mm = grid_mm[0, 0, 1, 0] - grid_mm[0, 0, 0, 0]
         return np.asarray(distance_transform_edt(~inside, sampling=step_mm))
+
+
+def _mean_greys(cubes: Sequence[Shelved]) -> Floats:
+    """Return the mean of the cubes that have a value at each point, if half of them do."""
+    first = cubes[0].read()
+    counts, total = np.zeros(first.shape, int), np.zeros_like(first)
+    for cube in map(Shelved.read, cubes):
+        counts += (known := np.isfinite(cube))
+        total += np.where(known, cube, 0)
+    return np.where(2 * counts >= len(cubes), total / np.maximum(counts, 1), np.nan)
 
 
 def _template(greys: Floats, weights: Floats, grid_mm: Floats, step_mm: float) -> Template:

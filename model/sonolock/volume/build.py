@@ -16,6 +16,7 @@ from sonolock.volume.features import Region
 from sonolock.volume.library import Appearance, Library, Shapes
 from sonolock.volume.presets import PRESETS, preset_named
 from sonolock.volume.refining import Refining
+from sonolock.volume.shelf import Shelf
 from sonolock.volume.tracker import TargetTracker
 from sonolock.volume.views import Example, View, contoured_view, neighbourhood
 from sonolock.volume.voting import CLUSTER_MM, Matches, recognise
@@ -66,21 +67,21 @@ def build_library(
     If there are few examples, the default preset tracks the target through `uncontoured` volumes
     and learns its appearance from those too. `progress` wraps the leave-one-out trials.
     """
-    settings = preset_named(preset)
+    settings, shelf = preset_named(preset), Shelf()
     views: list[View] = []
     for example in examples:
         if not views:
             whole = example.frame
         if len(views) == MAX_EXAMPLES:
             raise LimitError(f"a library takes at most {MAX_EXAMPLES} masks; leave some out")
-        views.append(contoured_view(example, settings))
+        views.append(contoured_view(example, settings, shelf))
     if not views:
         raise InvalidInputError("a library needs at least one contoured volume")
     contoured = len(views)
     builder = _Builder(views, preset, whole)
     if settings.dense and contoured < ENOUGH_VIEWS:
-        found = list(itertools.islice(builder.follow(uncontoured), ENOUGH_VIEWS - contoured))
-        if found:
+        followed = builder.follow(uncontoured, shelf)
+        if found := list(itertools.islice(followed, ENOUGH_VIEWS - contoured)):
             builder = _Builder(builder.views + found, preset, whole)
     left_out = range(0, contoured, 1 + (contoured - 1) // MAX_TRIALS) if contoured > 1 else range(0)
     trials = tuple(builder.trial(n) for n in progress(left_out))
@@ -123,18 +124,18 @@ class _Builder:
             appearance = replace(appearance, min_context=self._min_context)
             self.library = replace(self.library, appearance=appearance)
 
-    def follow(self, frames: Iterable[Frame]) -> Iterable[View]:
+    def follow(self, frames: Iterable[Frame], shelf: Shelf) -> Iterable[View]:
         """Yield a view of each volume in which the target is found with confidence."""
         tracker = TargetTracker(self.library)
         for frame in frames:
             if (found := tracker.locate(frame)) and found.state is State.TRACKING:
-                piece = neighbourhood(frame, found.centre_mm, self._radius_mm, self._preset)
-                yield View(piece, found.warp)
+                read = neighbourhood(frame, found.centre_mm, self._radius_mm, self._preset, shelf)
+                yield View(read, found.warp)
 
     def trial(self, n: int) -> Trial:
         view = self.views[n]
         try:
-            found = TargetTracker(self._assemble(without=n)).locate(view.frame)
+            found = TargetTracker(self._assemble(without=n)).locate(view.read())
         except InvalidInputError:  # the other volumes alone do not make a library
             found = None
         if found and found.state is State.TRACKING and view.contour:

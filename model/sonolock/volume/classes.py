@@ -39,7 +39,7 @@ def collect(views: Sequence[View], preset: Preset, radius_mm: float) -> Members:
     rng = np.random.default_rng(0)
     numbers, places_mm, descriptors = [], [], []
     for number, view in enumerate(views):
-        region = Region(view.frame, preset, view.warp.shift_mm, radius_mm)
+        region = Region(view.read(), preset, view.warp.shift_mm, radius_mm)
         points_mm = region.keypoints(threshold)[0][:KEYPOINTS_PER_VIEW]
         variants = [region.describe(points_mm)]
         # On another day a keypoint is found at a slightly different place, and the patient is
@@ -94,7 +94,7 @@ def _choose_fast_threshold(views: Sequence[View], preset: Preset, radius_mm: flo
     """Scale the threshold with the scan's contrast, leaving room for a darker scan later."""
     typical = []
     for view in views[:: 1 + len(views) // 8]:
-        region = Region(view.frame, preset, view.warp.shift_mm, radius_mm)
+        region = Region(view.read(), preset, view.warp.shift_mm, radius_mm)
         contrasts = region.keypoints(LOWEST_THRESHOLD)[1][:KEYPOINTS_PER_VIEW]
         typical.append(float(np.median(contrasts)) if len(contrasts) else 0.0)
     return max(0.35 * float(np.median(typical)), LOWEST_THRESHOLD)

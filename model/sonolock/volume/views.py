@@ -1,5 +1,6 @@
-"""Training volumes, cut down to the target's neighbourhood so that many fit in memory."""
+"""Training volumes, cut down to the target's neighbourhood and kept on disk."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from sonolock.volume.estimate import tight_mask
 from sonolock.volume.features import reach_mm
 from sonolock.volume.library import MAX_RADIUS_MM
 from sonolock.volume.presets import Preset
+from sonolock.volume.shelf import Shelf
 from sonolock.volume.warp import Warp
 
 MIN_RADIUS_MM = 1.0
@@ -30,7 +32,7 @@ class Example:
 class Contour:
     """A mask in millimetres."""
 
-    inside: Block  # 1 in the target, 0 round it
+    read: Callable[[], Block]  # 1 in the target, 0 round it
     centre_mm: Floats
     radius_mm: float
     volume_mm3: float
@@ -40,7 +42,7 @@ class Contour:
 class View:
     """The target's neighbourhood in one volume."""
 
-    frame: Frame
+    read: Callable[[], Frame]
     warp: Warp
     contour: Contour | None = None
     name: str = ""
@@ -68,7 +70,7 @@ def ball(geometry: Geometry, centre_mm: Vector, radius_mm: float) -> Mask:
     return mask
 
 
-def contoured_view(example: Example, preset: Preset) -> View:
+def contoured_view(example: Example, preset: Preset, shelf: Shelf) -> View:
     """Check an example and keep what a library needs of it."""
     geometry, mask = example.frame.geometry, example.mask
     _require_volume(geometry)
@@ -91,23 +93,31 @@ def contoured_view(example: Example, preset: Preset) -> View:
             f"limit is {MAX_RADIUS_MM:g} mm; it should hold one target and be zero elsewhere"
         )
     origin_mm = geometry.to_mm(np.subtract(mask.corner_px, 1))
-    inside = Block(np.pad(mask.voxels, 1).astype(np.float32, "C"), geometry.axes_mm, origin_mm)
+    inside = shelf.put(np.pad(mask.voxels, 1))
     volume_mm3 = len(points_mm) * float(np.prod(geometry.spacing_mm))
-    contour = Contour(inside, centre_mm, max(radius_mm, MIN_RADIUS_MM), volume_mm3)
-    frame = neighbourhood(example.frame, centre_mm, contour.radius_mm, preset)
-    return View(frame, Warp.rigid(centre_mm), contour, example.name)
+    contour = Contour(
+        lambda: Block(inside.read().astype(np.float32, "C"), geometry.axes_mm, origin_mm),
+        centre_mm,
+        max(radius_mm, MIN_RADIUS_MM),
+        volume_mm3,
+    )
+    read = neighbourhood(example.frame, centre_mm, contour.radius_mm, preset, shelf)
+    return View(read, Warp.rigid(centre_mm), contour, example.name)
 
 
-def neighbourhood(frame: Frame, centre_mm: Floats, radius_mm: float, preset: Preset) -> Frame:
-    """Copy the part of a volume that a target's features and templates read."""
+def neighbourhood(
+    frame: Frame, centre_mm: Floats, radius_mm: float, preset: Preset, shelf: Shelf
+) -> Callable[[], Frame]:
+    """Shelve what a target's features and templates use of a volume, and return its reader."""
     low, high = bounds_px(frame.geometry, centre_mm, reach_mm(preset, radius_mm) + 3)
     geometry = replace(
         frame.geometry,
         size_px=tuple((high - low).tolist()),
         origin_mm=tuple(frame.geometry.to_mm(low).tolist()),
     )
-    pixels = frame.pixels[low[2] : high[2], low[1] : high[1], low[0] : high[0]].copy()
-    return Frame(pixels, geometry, frame.captured_at_s)
+    pixels = shelf.put(frame.pixels[low[2] : high[2], low[1] : high[1], low[0] : high[0]].copy())
+    captured_at_s = frame.captured_at_s  # so that the reader does not keep the whole volume
+    return lambda: Frame(pixels.read(), geometry, captured_at_s)
 
 
 def _require_volume(geometry: Geometry) -> None:
