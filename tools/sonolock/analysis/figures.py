@@ -92,11 +92,10 @@ def draw_fraction(fraction: Fraction, stem: Path) -> None:
         for axes, n in zip(panels, shown, strict=True):
             _draw_series(axes, target, target.moves_mm[:, n], "Target")
             on_mm = np.where(fraction.treated, target.moves_mm[:, n], math.nan)
-            axes.plot(target.times_s, on_mm, color=_GREEN, lw=1.6, label="Beam on")
-            limits_mm = recorded.window_mm[..., n]
-            axes.step(target.times_s, limits_mm, "--", where="post", color="0.3", lw=0.7)[
-                0
-            ].set_label("Window")
+            axes.plot(*_corners(target.times_s, on_mm), color=_GREEN, lw=1.6, label="Beam on")
+            for limit_mm, label in zip(recorded.window_mm[..., n].T, ("Window", ""), strict=True):
+                corners = _corners(target.times_s, limit_mm)
+                axes.step(*corners, "--", where="post", color="0.3", lw=0.7, label=label)
             if len(zeroed_s):
                 whole = axes.get_xaxis_transform()
                 axes.vlines(
@@ -211,6 +210,14 @@ def _draw_series(axes: Axes, motion: Motion, values_mm: Floats, label: str) -> N
     gaps = np.flatnonzero(motion.gaps) + 1
     series = (np.insert(values, gaps, math.nan) for values in (motion.times_s, values_mm))
     axes.plot(*series, "." if motion.step_s > MAX_STEP_S else "-", color=_BLUE, lw=0.8, label=label)
+
+
+def _corners(times_s: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Leave out the inside of level stretches and gaps. Matplotlib copies a point many times."""
+    is_same = np.isclose(values[1:], values[:-1], rtol=0, atol=0, equal_nan=True)
+    is_kept = np.ones(len(values), bool)
+    is_kept[1:-1] = ~(is_same[1:] & is_same[:-1])
+    return times_s[is_kept], values[is_kept]
 
 
 def _draw_drift(axes: Axes, breathing: Breathing | None, direction: Floats) -> None:
