@@ -1,6 +1,7 @@
 """`sonolock view`: a live session, a file or a recording in a browser."""
 
 import asyncio
+import gc
 import os
 import signal
 import subprocess
@@ -115,15 +116,8 @@ def command(
         feed = live_feed(server or DEFAULT_ADDRESS, credentials, session, plan, save_snapshot)
         site = _site(_remarked(feed) if until_eof else feed, port)
     elif path.suffix.lower() == RECORDING_SUFFIX:
-        from sonolock.server.recording import Recording
-        from sonolock.viewer.player import Player
-        from sonolock.viewer.recordings import RecordingReel
-        from sonolock.viewer.timeline import Timeline
-
         _refuse("a recording", **for_files, **for_sessions, **snapshots)
-        recording = Recording(path)
-        player = Player(RecordingReel(recording), recording.contents.first_frame or 0)
-        site = _site(nullcontext(player), port, Timeline(recording).routes())
+        site = _recording_site(path, port)
     else:
         from sonolock.viewer.files import FileReel
         from sonolock.viewer.player import Player
@@ -172,6 +166,22 @@ def viewing(address: str, session_id: str, browser: bool) -> Iterator[Callable[[
                     os.write(child.stdin.fileno(), f"{line}\n".encode())
 
         yield remark
+
+
+def _recording_site(path: Path, port: int) -> "AbstractAsyncContextManager[Site]":
+    # Opening one is nearly all imports, in which the collector would take a tenth and find nothing.
+    gc.disable()
+    try:
+        from sonolock.server.recording import Recording
+        from sonolock.viewer.player import Player
+        from sonolock.viewer.recordings import RecordingReel
+        from sonolock.viewer.timeline import Timeline
+    finally:
+        gc.freeze()
+        gc.enable()
+    recording = Recording(path)
+    player = Player(RecordingReel(recording), recording.contents.first_frame or 0)
+    return _site(nullcontext(player), port, Timeline(recording).routes())
 
 
 def _refuse(subject: str, **unused: object) -> None:

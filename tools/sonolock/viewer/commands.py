@@ -34,7 +34,10 @@ def typed_in(field: str) -> Iterator[None]:
 
 
 class _Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, strict=True, extra="forbid", allow_inf_nan=False)
+    # The validators are built at the first command, so that the first picture comes sooner.
+    model_config = ConfigDict(
+        frozen=True, strict=True, extra="forbid", allow_inf_nan=False, defer_build=True
+    )
 
     page: str = Field("", max_length=64)  # that asks, so that it can tell its edits from others'
 
@@ -171,7 +174,9 @@ class Load:
 _Edit = Place | Accept | PickTarget | Suggest | Remove | SetWindow | Zero | SetScale
 _Sent = _Edit | Arm | Disarm | Choose | Play | Seek
 Command = _Sent | Save | Load
-_SENT: TypeAdapter[_Sent] = TypeAdapter(Annotated[_Sent, Field(discriminator="do")])
+_SENT: TypeAdapter[_Sent] = TypeAdapter(
+    Annotated[_Sent, Field(discriminator="do")], config=ConfigDict(defer_build=True)
+)
 
 
 def parse_command(body: bytes | str) -> Command:

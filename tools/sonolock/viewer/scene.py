@@ -1,16 +1,21 @@
 """What the page shows at one instant, whatever it comes from."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from sonolock.core.errors import PreconditionError
 from sonolock.core.frame import Frame, Geometry, Pixels, Vector
 from sonolock.core.observation import SeedReport
 from sonolock.core.result import Landmark, Result
 from sonolock.core.state import Status
-from sonolock.sources.reader import Box
-from sonolock.viewer.survey import Survey
+
+if TYPE_CHECKING:  # A recording needs neither file readers nor a tracker, which are slow to import.
+    from sonolock.sources.reader import Box
+    from sonolock.viewer.survey import Survey
 
 
 class Mode(StrEnum):
@@ -35,7 +40,7 @@ class Still:
     suggested_px: Mapping[int, Vector] = field(default_factory=dict)  # by rank
 
     @classmethod
-    def of(cls, frame: Frame, result: Result) -> "Still":
+    def of(cls, frame: Frame, result: Result) -> Still:
         time_s, landmarks = frame.captured_at_s, result.landmarks
         return cls(frame.pixels, frame.geometry, time_s, landmarks, epoch=result.epoch)
 
