@@ -68,11 +68,11 @@ def test_every_fault_silence_and_edit_is_listed_with_its_length(hour):
         (0, "disarmed", 12),
         (5, "edit", "refused: too late"),
         (10, "edit", "armed"),
-        (1801, "silence", 3),  # with the breath that followed it
+        (1801, "silence", 2),  # without the breath that followed it
         (2407, "fault", 1),
         (3000, "edit", "<b>renamed</b>"),
     ]
-    assert len(moments) - len(notable) == 896
+    assert len(moments) - len(notable) == 897
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_time_that_is_not_recorded_is_refused(hour, typed):
 def test_an_hour_is_reviewed_by_its_timeline_its_list_and_a_typed_time(page, view, hour):
     page.goto(view(hour).url)
     why, rows, lane = page.locator("#why"), page.locator("#moments button"), page.locator("#whole")
-    expect(page.get_by_role("button", name="All 902")).to_be_visible()
+    expect(page.get_by_role("button", name="All 903")).to_be_visible()
     expect(page.locator("#stamp")).to_have_text("RECORDED SESSION")  # it opens on a picture
     assert rows.count() < 20
 

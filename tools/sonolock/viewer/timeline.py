@@ -43,6 +43,9 @@ class Gate(StrEnum):
         return cls.BREATHING if _WHILE_BREATHING.issuperset(entry.reasons) else cls.FAULT
 
 
+_TROUBLES = Gate.FAULT, Gate.SILENCE
+
+
 class Timeline:
     """Times are in seconds from the session's opening. It reads the index, and no frame."""
 
@@ -92,11 +95,14 @@ class Timeline:
         return self._recording.contents.in_force(self._opened_at_s + start_s + 0.001)
 
     def _holds(self, hold: GatePeriod, runs: list[GatePeriod]) -> Iterator[Json]:
-        """Yield a hold, and then each fault or silence that came in the course of it."""
-        is_armed = HoldReason.DISARMED not in hold.entries[0].reasons
-        yield self._held(hold, Gate.after(hold.entries[0]) if is_armed else Gate.DISARMED)
-        for run in runs[1:]:
-            if (gate := Gate.after(run.entries[0])) in (Gate.FAULT, Gate.SILENCE):
+        """Yield each fault or silence with its own length, after the hold if that had more."""
+        gates = [Gate.after(run.entries[0]) for run in runs]
+        if HoldReason.DISARMED in hold.entries[0].reasons:  # Waiting for a first frame is usual.
+            gates[0] = Gate.DISARMED
+        if usual := [gate for gate in gates if gate not in _TROUBLES]:
+            yield self._held(hold, usual[0])
+        for run, gate in zip(runs, gates, strict=True):
+            if gate in _TROUBLES:
                 yield self._held(run, gate)
 
     def _held(self, period: GatePeriod, gate: Gate) -> Json:
