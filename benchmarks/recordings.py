@@ -20,6 +20,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import numpy as np
+from imagecodecs import jpegxl_encode
 
 from benchmarks.commands import SONOLOCK, run
 from benchmarks.report import Row, show
@@ -36,6 +37,7 @@ from sonolock.wire.results import encode_result
 FPS, PIXELS, CLIP_FRAMES = 20, 640 * 480, 100
 RAW_GB_AN_HOUR = FPS * PIXELS * 3600 / 1e9
 SET_UP_S, SESSION_S = 8, 24
+UNRELATED_FRAMES = "liver-labelled/eth0[234]/clip.*"
 
 CLIPS = {  # their pattern in the data's folder, and the noise that is added, in grey levels
     "a breathing liver, whole screen": ("liver-labelled/eth01/clip.*", 0),
@@ -44,7 +46,7 @@ CLIPS = {  # their pattern in the data's folder, and the noise that is added, in
     "scanners' video exports": ("formats/video/*.[am][vp][i4]", 0),
     "a breathing liver, cropped to the fan": ("liver-labelled/pocus-liver/clip.*", 0),
     "lung and chest loops, cropped to the fan": ("unlabelled/*.m*", 0),
-    "liver frames that lie seconds apart": ("liver-labelled/eth0[234]/clip.*", 0),
+    "liver frames that lie seconds apart": (UNRELATED_FRAMES, 0),
 }
 
 
@@ -59,6 +61,8 @@ def measure(data: Path, minutes: float):
             if paths := sorted(data.glob(pattern)):
                 clips = (_frames(path, noise) for path in paths)
                 yield _size_row(title, clips, session, steps[-1], folder)
+        if paths := sorted(data.glob(UNRELATED_FRAMES)):
+            yield _best_codec_row(paths)
         short, long = folder / "short.mcap", folder / "long.mcap"
         lengthen(session, short, 6 * minutes)
         lengthen(session, long, 60 * minutes)
@@ -150,6 +154,24 @@ def _size_row(title, clips, session, step, folder):
         f"A recording of {title}",
         f"{np.median(sizes_gb):.1f} GB an hour{spread if len(sizes_gb) > 1 else ''}, "
         f"{np.median(costs_ms):.1f} ms of CPU a frame",
+        f"{RAW_GB_AN_HOUR:.1f} GB uncompressed",
+        f"{RAW_GB_AN_HOUR / 3:.1f} GB",
+    )
+
+
+def _best_codec_row(paths):
+    """How small the strongest codec makes frames that the one before does not help to predict."""
+    sizes_gb, costs_s = [], []
+    for path in paths:
+        images = [frame.pixels for frame in _frames(path, 0)[::20]]
+        pixels, started_s = sum(image.size for image in images), time.process_time()
+        coded = [jpegxl_encode(image, lossless=True, effort=9, numthreads=1) for image in images]
+        costs_s.append((time.process_time() - started_s) * PIXELS / pixels)
+        sizes_gb.append(sum(map(len, coded)) / pixels * RAW_GB_AN_HOUR)
+    return Row(
+        "Every twentieth of those frames as JPEG XL at effort 9",
+        f"{min(sizes_gb):.1f} to {max(sizes_gb):.1f} GB an hour, "
+        f"{np.median(costs_s):.1f} s of CPU a frame",
         f"{RAW_GB_AN_HOUR:.1f} GB uncompressed",
         f"{RAW_GB_AN_HOUR / 3:.1f} GB",
     )
