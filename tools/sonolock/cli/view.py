@@ -83,6 +83,7 @@ def command(
     from sonolock.wire.snapshot_files import read_snapshot, write_snapshot
 
     options.check_snapshot_options(snapshot, save_snapshot, library=library)
+    site: AbstractAsyncContextManager[Site]
     reel = None
     for_files = {"library": library, "spacing": spacing, "fps": fps, "preset": preset}
     for_files |= {"weights": weights, "runtime": runtime, "device": device}
