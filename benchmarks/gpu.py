@@ -14,7 +14,6 @@ from sonolock.core.errors import DeviceError
 from sonolock.core.tracker import Request
 from sonolock.landmark.engine import Engine, EngineSettings, PatchRequest, Rates
 from sonolock.landmark.patches import to_point
-from sonolock.landmark.search import run
 from sonolock.landmark.tracker import LandmarkTracker, update_many
 from sonolock.phantom.liver import Phantom, PhantomSettings
 
@@ -30,7 +29,7 @@ def tracking_ms(engine, shots, sessions):
             tracker.add(shots[0].frame, point_px)
     began_s = time.perf_counter()
     for shot in shots[1:]:
-        run(engine, update_many([(tracker, Request(shot.frame)) for tracker in trackers]))
+        update_many([(tracker, Request(shot.frame)) for tracker in trackers])
     spent_ms = 1e3 * (time.perf_counter() - began_s)
     for tracker in trackers:
         tracker.close()

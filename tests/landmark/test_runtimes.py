@@ -16,7 +16,6 @@ from sonolock.core.tracker import Request
 from sonolock.landmark import presets
 from sonolock.landmark.engine import Engine, EngineSettings, PatchRequest, Rates
 from sonolock.landmark.presets import FAST, PAPER, PRESETS
-from sonolock.landmark.search import run
 from sonolock.landmark.selftest import self_test
 from sonolock.landmark.tracker import LandmarkTracker, update_many
 from sonolock.landmark.weights import FORMAT, SHIPPED, load_weights
@@ -46,29 +45,6 @@ def test_a_launch_lets_other_threads_run():
     finally:
         sys.setswitchinterval(interval_s)
         other.join()
-
-
-def test_a_seed_waits_for_the_launch_on_the_engines_thread_and_spoils_neither():
-    engine, frame = Engine(), small_phantom().at(0).frame
-    old, new = PatchRequest(0, frame, 60 + 50j), PatchRequest(1, frame, 40 + 70j)
-    launcher, may_run = engine.launchers[0], threading.Event()
-
-    def seeded(request):
-        engine.update_filters(request, Rates(1, 1, 0, 0))
-        return engine.search([request])
-
-    def held():
-        assert may_run.wait(30)
-        return launcher.locate()
-
-    expected, peaks = (seeded(old), seeded(new)), []
-    engine.launchers[0] = launcher._replace(locate=held)
-    for launch in engine.search_on_thread([old], peaks):
-        assert not launch.done()
-        threading.Timer(0.05, may_run.set).start()
-        second = seeded(new)
-        launch.result()
-    assert (peaks, second) == expected
 
 
 def test_a_peak_is_bit_identical_in_any_slot_and_company():
@@ -124,7 +100,7 @@ def test_sessions_share_launches_and_one_fault_stays_its_own():
     trackers[0].tracks[1].history.add = lambda *_: 1 / 0
     assert not engine.has_deferred_updates
     launches, request = engine.launches, Request(phantom.at(0.05).frame)
-    fault, *seen = run(engine, update_many([(tracker, request) for tracker in trackers]))
+    fault, *seen = update_many([(tracker, request) for tracker in trackers])
     assert engine.launches == launches + 1
     assert isinstance(fault, ZeroDivisionError)
     assert seen[0][0].position_px

@@ -1,5 +1,4 @@
 import asyncio
-import threading
 import time
 
 import pytest
@@ -62,28 +61,6 @@ def test_waiting_frames_share_one_launch_and_get_the_results_they_would_alone(en
         assert launches == [1, 5]
         assert engine.launches - before == 2 * cost
         assert together == [alone] * 5  # bit for bit, or no recording could be replayed
-
-    uvloop.run(run())
-
-
-def test_under_load_the_loop_goes_on_during_a_launch_and_hears_of_its_failure():
-    engine, may_run = Engine(), threading.Event()
-    *trackers, third = (tracker(engine) for _ in range(3))
-
-    def failing():
-        assert may_run.wait(30)
-        raise MemoryError
-
-    async def run():
-        scheduler = Scheduler(engine, Clock())
-        engine.launchers[1] = engine.launchers[1]._replace(locate=failing)
-        both = asyncio.gather(*(update(scheduler, one) for one in trackers), return_exceptions=True)
-        await asyncio.sleep(0.05)
-        assert not both.done()
-        later = asyncio.create_task(update(scheduler, third))
-        may_run.set()
-        assert list(map(type, await both)) == [MemoryError] * 2
-        assert (await later)[0].position_px
 
     uvloop.run(run())
 

@@ -2,30 +2,24 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
-import numpy as np
-from numpy.typing import NDArray
 
 from sonolock.core.errors import DeviceError, InvalidInputError, LimitError
 from sonolock.core.frame import Frame
 from sonolock.landmark.inputs import Layout
 from sonolock.landmark.patches import Point, Region, region_round
-from sonolock.landmark.peaks import Peak, output_width, read_peaks
+from sonolock.landmark.peaks import Peak, read_peaks
 from sonolock.landmark.presets import preset_named
 from sonolock.landmark.runtime import Launcher
 from sonolock.landmark.weights import Weights, load_weights
 
 log = logging.getLogger(__name__)
-
-Launch = Callable[[], None]
 
 
 class PatchRequest(NamedTuple):
@@ -79,8 +73,6 @@ class Engine:
         self._deferred: dict[int, tuple[Region, Rates]] = {}  # filter updates, by slot
         self._is_captured, self._thread = device == "cuda" or settings.as_on_gpu, threading.local()
         self._thread.is_warm = True
-        self._launch_thread = ThreadPoolExecutor(1, "sonolock-engine")  # starts when first used
-        self._running: Future[None] | None = None
         cv2.setNumThreads(1)  # waking its threads takes longer than cutting a patch
 
     @property
@@ -113,26 +105,15 @@ class Engine:
 
     def search(self, requests: Sequence[PatchRequest]) -> list[Peak]:
         """Return the best match in each patch."""
-        peaks: list[Peak] = []
-        for launch in self._searching(requests, peaks):
-            launch()
+        if self._deferred:
+            self._apply_updates({request.slot for request in requests})
+        architecture, peaks = self.preset.architecture, []
+        for start in range(0, len(requests), self.max_batch):
+            batch = requests[start : start + self.max_batch]
+            slots, _, centres, scales = zip(*batch, strict=True)
+            rows = self._filled(slots, self._regions(batch)).locate()[: len(batch)]
+            peaks += read_peaks(rows, centres, scales, architecture)
         return peaks
-
-    def search_on_thread(
-        self, requests: Sequence[PatchRequest], peaks: list[Peak]
-    ) -> Iterator[Future[None]]:
-        """Fill `peaks` as `search` does, but start each launch on the engine's own thread.
-
-        Wait for each before drawing the next. Meanwhile, other slots may be used as usual.
-        Only launches leave this thread, since they need no global lock. Threads that share
-        Python's work spend longer handing that lock over than they save.
-        """
-        for launch in self._searching(requests, peaks):
-            if self._is_captured:  # The graph belongs to this thread, and a GPU is no extra core.
-                launch()
-            else:
-                self._running = self._launch_thread.submit(launch)
-                yield self._running
 
     def update_filters(self, request: PatchRequest, rates: Rates) -> None:
         """Learn a landmark's appearance from a patch centred on it.
@@ -140,8 +121,7 @@ class Engine:
         A filter update does not affect this frame's result, so only its pixels are copied now. The
         rest is deferred until the slot is next searched, or until the caller has time to spare.
         """
-        if request.slot in self._deferred:
-            self._apply_updates([request.slot])
+        self._apply_updates([request.slot])
         (region,) = self._regions([request])
         self._deferred[request.slot] = Region(region.pixels.copy(), *region[1:]), rates
 
@@ -150,29 +130,15 @@ class Engine:
         self._apply_updates(list(self._deferred)[: self.max_batch])
 
     def _apply_updates(self, slots: Iterable[int]) -> None:
-        for launch in self._updating(slots):
-            launch()
-
-    def _searching(self, requests: Sequence[PatchRequest], peaks: list[Peak]) -> Iterator[Launch]:
-        """Yield a search's launches, each to be run before the next is drawn, and fill `peaks`."""
-        if self._deferred:
-            yield from self._updating({request.slot for request in requests})
-        for start in range(0, len(requests), self.max_batch):
-            batch = requests[start : start + self.max_batch]
-            slots, _, centres, scales = zip(*batch, strict=True)
-            launcher = self._filled(slots, self._regions(batch))
-            rows = np.empty((len(batch), output_width(self.preset.architecture)), np.float32)
-            yield partial(_locate, launcher, rows)
-            peaks += read_peaks(rows, centres, scales, self.preset.architecture)
-
-    def _updating(self, slots: Iterable[int]) -> Iterator[Launch]:
         due = [slot for slot in slots if slot in self._deferred]
         for start in range(0, len(due), self.max_batch):
             batch = due[start : start + self.max_batch]
             regions, rates = zip(*[self._deferred[slot] for slot in batch], strict=True)
             launcher = self._filled(batch, regions)
             launcher.inputs.arrays["rates"][: len(batch)] = rates
-            yield partial(_learn, launcher, any(one.seed for one in rates))
+            if any(one.seed for one in rates):
+                launcher.remember()
+            launcher.learn()
             for slot in batch:  # only now, so that an update whose launch failed is tried again
                 del self._deferred[slot]
 
@@ -185,10 +151,6 @@ class Engine:
 
     def _filled(self, slots: Sequence[int], regions: Sequence[Region]) -> Launcher:
         """Put a batch into the inputs of the smallest launch that holds it."""
-        if (
-            self._running and not self._running.done()
-        ):  # It reads the same inputs, and the same filters.
-            wait([self._running])
         self.warm_up()
         for launcher in self.launchers:
             if launcher.inputs.size >= len(slots):
@@ -196,16 +158,6 @@ class Engine:
         launcher.inputs.fill(slots, regions)
         self.launches += 1
         return launcher
-
-
-def _locate(launcher: Launcher, rows: NDArray[np.float32]) -> None:
-    rows[:] = launcher.locate()[: len(rows)]
-
-
-def _learn(launcher: Launcher, has_seeds: bool) -> None:
-    if has_seeds:
-        launcher.remember()
-    launcher.learn()
 
 
 def _start(settings: EngineSettings, weights: Weights) -> tuple[str, list[Launcher]]:

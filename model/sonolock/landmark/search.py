@@ -1,15 +1,14 @@
 """Searches of a frame for one landmark, in rounds that many landmarks can share.
 
 What is searched next depends on what the last patches showed. So a search is a generator: it
-yields the patches that it needs and is sent their peaks. `together` joins many searches into one,
-so that each round of them all shares a launch, and `run` takes it to its end.
+yields the patches that it needs and is sent their peaks. `run_together` then puts each round of
+all the searches into one launch. No generator leaves this package.
 """
 
 import math
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 from sonolock.core.frame import Frame
 from sonolock.landmark.engine import Engine, PatchRequest
@@ -35,8 +34,8 @@ NEAR_TILES = _ring(1)  # with the central one they reach 24 mm
 FAR_TILES = _ring(2)  # 39 mm
 
 
-def together(searches: Sequence[Search[T]]) -> Search[list[T | Exception]]:
-    """Join searches. One's exception is its outcome, and does not touch the others."""
+def run_together(engine: Engine, searches: Sequence[Search[T]]) -> list[T | Exception]:
+    """Run searches to their ends. One's exception is its outcome, and does not touch the others."""
     outcomes: dict[int, T | Exception] = {}
     answers: dict[int, list[Peak] | None] = dict.fromkeys(range(len(searches)))
     while True:
@@ -51,17 +50,15 @@ def together(searches: Sequence[Search[T]]) -> Search[list[T | Exception]]:
                 outcomes[index] = error
         if not asked:
             return [outcomes[index] for index in range(len(searches))]
-        peaks = iter((yield [one for requests in asked.values() for one in requests]))
-        answers = {index: list(islice(peaks, len(requests))) for index, requests in asked.items()}
+        peaks = iter(engine.search([one for requests in asked.values() for one in requests]))
+        answers = {index: [next(peaks) for _ in requests] for index, requests in asked.items()}
 
 
 def run(engine: Engine, search: Search[T]) -> T:
-    try:
-        requests = next(search)
-        while True:
-            requests = search.send(engine.search(requests))
-    except StopIteration as stop:
-        return cast(T, stop.value)
+    (outcome,) = run_together(engine, [search])
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
 @dataclass(slots=True)

@@ -11,7 +11,7 @@ from sonolock.core.state import SAME_POINT_MM
 from sonolock.core.tracker import Request
 from sonolock.landmark.engine import Engine
 from sonolock.landmark.patches import to_point
-from sonolock.landmark.search import Budget, Search, run, together
+from sonolock.landmark.search import Budget, Search, run_together
 from sonolock.landmark.structure import surroundings
 from sonolock.landmark.track import Track
 
@@ -77,7 +77,7 @@ class LandmarkTracker:
 
     def update(self, request: Request) -> list[Observation]:
         """Find every landmark in the next frame, in the order of `tracks`."""
-        (outcome,) = run(self.engine, update_many([(self, request)]))
+        (outcome,) = update_many([(self, request)])
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
@@ -89,8 +89,8 @@ class LandmarkTracker:
 
 def update_many(
     waiting: Sequence[tuple[LandmarkTracker, Request]],
-) -> Search[list[list[Observation] | Exception]]:
-    """Return the search that updates trackers of one engine in shared launches.
+) -> list[list[Observation] | Exception]:
+    """Update trackers of one engine in shared launches.
 
     Each gets the observations that it would get alone. If one fails, its outcome is the exception.
     """
@@ -99,7 +99,7 @@ def update_many(
         tracker.note_layout()
         budget = Budget(LIVE_SURVEY_PATCHES if request.is_live else math.inf)
         searches += [track.update(request, budget) for track in tracker.tracks]
-    outcomes = iter((yield from together(searches)))
+    outcomes = iter(run_together(waiting[0][0].engine, searches) if searches else ())
     return [_all_or_error(list(islice(outcomes, len(tracker.tracks)))) for tracker, _ in waiting]
 
 

@@ -1,24 +1,18 @@
 """Decides when the engine runs, and for whom.
 
-While frames leave it time to rest, the event loop launches the engine itself, which spares each
-frame two thread hops. Under load the launches move to the engine's thread, and meanwhile the loop
-reads and answers other sessions.
+The engine runs on the event loop itself. That spares each frame two thread hops, and keeps a
+CUDA graph on the thread that captured it.
 """
 
 import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar, cast
 
 from sonolock.core.observation import Observation
 from sonolock.core.tracker import Request, Tracker
 from sonolock.landmark.engine import Engine
-from sonolock.landmark.peaks import Peak
-from sonolock.landmark.search import Search, run
 from sonolock.landmark.tracker import LandmarkTracker, update_many
-
-T = TypeVar("T")
 
 PAUSE_S = 0.001  # the event loop's shortest timer
 SATURATED_S = 0.010  # after launching this long without a pause, frames may be queuing unread
@@ -46,7 +40,6 @@ class Scheduler:
         self._answers: list[asyncio.Future[list[Observation]]] = []
         self._busy_since_s = self._rested_at_s = self._arrived_at_s = 0.0
         self._cost_s = 1e-4  # of one session's frame, on average
-        self._launching: asyncio.Task[None] | None = None
         self._is_catching_up = False
         self._editing = asyncio.Lock()
 
@@ -71,8 +64,8 @@ class Scheduler:
         """Update 2D landmarks in the next launch, or a 3D target on another thread."""
         if not isinstance(tracker, LandmarkTracker):
             return await asyncio.to_thread(tracker.update, request)
-        if self._launching is None:
-            self._launching = asyncio.create_task(self._launch_all())
+        if not self._batch:
+            self._loop.call_soon(self._launch)
         self._batch.append((tracker, request))
         self._answers.append(self._loop.create_future())
         return await self._answers[-1]
@@ -100,22 +93,11 @@ class Scheduler:
         if self._queue:
             self._loop.call_later(PAUSE_S, self._admit, now_s)
 
-    async def _launch_all(self) -> None:
-        try:
-            while self._batch:
-                await self._launch()
-        finally:
-            self._launching = None
-        self._catch_up_soon()
-
-    async def _launch(self) -> None:
+    def _launch(self) -> None:
         batch, answers, started_s = self._batch, self._answers, self._clock()
         self._batch, self._answers = [], []
         try:
-            if len(batch) > 1 or started_s < self._rested_at_s:
-                outcomes = await self._run_on_thread(update_many(batch))
-            else:
-                outcomes = run(self.engine, update_many(batch))
+            outcomes = update_many(batch)
         except Exception as error:  # the device itself failed
             outcomes = [error] * len(batch)
         took_s = self._clock() - started_s
@@ -130,17 +112,7 @@ class Scheduler:
             else:
                 answer.set_result(outcome)
         self._on_launch(len(batch))
-
-    async def _run_on_thread(self, search: Search[T]) -> T:
-        try:
-            requests = next(search)
-            while True:
-                peaks: list[Peak] = []
-                for launch in self.engine.search_on_thread(requests, peaks):
-                    await asyncio.wrap_future(launch)
-                requests = search.send(peaks)
-        except StopIteration as stop:
-            return cast(T, stop.value)
+        self._catch_up_soon()
 
     def _catch_up_soon(self) -> None:
         if self.engine.has_deferred_updates and not self._is_catching_up:
@@ -150,7 +122,7 @@ class Scheduler:
     def _catch_up(self) -> None:
         """Update filters while no frame waits, which spares the next frames that time."""
         self._is_catching_up = False
-        if not (self._launching or self._queue):
+        if not (self._batch or self._queue):
             with suppress(Exception):  # a launch will try again, and has sessions to tell
                 self.engine.apply_deferred_updates()
                 self._catch_up_soon()
