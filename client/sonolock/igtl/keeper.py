@@ -25,7 +25,7 @@ from sonolock.igtl.settings import BridgeSettings
 from sonolock.v1.tracking_pb2 import Snapshot
 from sonolock.wire.frames import decode_geometry
 from sonolock.wire.sessions import parse_snapshot
-from sonolock.wire.snapshot_files import with_settings, write_snapshot
+from sonolock.wire.snapshot_files import refitted, write_snapshot
 
 NAMED_LEASE_S = 300.0  # time for a person to notice a crash and to start the bridge again
 _POLL_S = 0.25
@@ -121,7 +121,7 @@ class SessionKeeper:
     async def _open_plan(self, first: Scan) -> Geometry:
         """Restore another day's snapshot with today's settings. Return the session's grid."""
         settings, grid = self._session_settings, first.frame.geometry
-        plan = with_settings(self._settings.snapshot, replace(settings, calibration=None))
+        plan = refitted(self._settings.snapshot, replace(settings, calibration=None))
         planned = parse_snapshot(plan)
         if planned.HasField("geometry") and grid.is_same_grid(decode_geometry(planned.geometry)):
             grid = decode_geometry(planned.geometry)

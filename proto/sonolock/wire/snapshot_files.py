@@ -52,7 +52,7 @@ def read_snapshot(path: Path) -> tuple[bytes, Snapshot]:
         raise InvalidInputError(f"cannot open the snapshot {path}: {error}") from None
 
 
-def with_settings(data: bytes, settings: SessionSettings) -> bytes:
+def refitted(data: bytes, settings: SessionSettings) -> bytes:
     """Return a snapshot for another stream, such as a live one where it was made from a file."""
     message = parse_snapshot(data)
     message.settings.CopyFrom(encode_settings(settings))

@@ -6,7 +6,7 @@ from pathlib import Path
 from sonolock.core.errors import InvalidInputError
 from sonolock.core.settings import SessionSettings
 from sonolock.core.state import Snapshot
-from sonolock.wire.snapshot_files import read_snapshot, with_settings
+from sonolock.wire.snapshot_files import read_snapshot, refitted
 
 
 def fitting_snapshot(path: Path, ndim: int) -> tuple[bytes, Snapshot]:
@@ -28,4 +28,4 @@ def snapshot_for(path: Path, ndim: int, settings: SessionSettings) -> bytes:
     Its calibration is left behind, since nothing says where the file's probe was in the room.
     """
     data, stored = fitting_snapshot(path, ndim)
-    return with_settings(data, replace(settings, still_phantom=stored.settings.still_phantom))
+    return refitted(data, replace(settings, still_phantom=stored.settings.still_phantom))

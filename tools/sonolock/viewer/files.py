@@ -29,7 +29,7 @@ from sonolock.viewer.scene import Mode, Placed, Scale, Scene, Still
 from sonolock.viewer.survey import Survey, sampled, untaken
 from sonolock.viewer.targets import library_for
 from sonolock.viewer.tracks import Run, Seeding, Tracks
-from sonolock.wire.snapshot_files import with_settings
+from sonolock.wire.snapshot_files import refitted
 
 if TYPE_CHECKING:
     from sonolock.landmark.engine import Engine
@@ -199,7 +199,7 @@ class FileReel:
             data, stored = plan
             settings = replace(settings, still_phantom=stored.settings.still_phantom)
             engine = self._engine() if self.ndim == 2 else None
-            run = Run(Session.restore(with_settings(data, settings), engine=engine), 0)
+            run = Run(Session.restore(refitted(data, settings), engine=engine), 0)
             names = run.session.info().landmarks
             tracks.seed({name: Seeding(run) for name in names if name not in removed})
             reference = None if removed else stored.reference
