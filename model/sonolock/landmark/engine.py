@@ -111,7 +111,7 @@ class Engine:
         for start in range(0, len(requests), self.max_batch):
             batch = requests[start : start + self.max_batch]
             slots, _, centres, scales = zip(*batch, strict=True)
-            rows = self._filled(slots, self._regions(batch)).locate()[: len(batch)]
+            rows = self._filled(slots, list(map(self._region, batch))).locate()[: len(batch)]
             peaks += read_peaks(rows, centres, scales, architecture)
         return peaks
 
@@ -122,7 +122,7 @@ class Engine:
         rest is deferred until the slot is next searched, or until the caller has time to spare.
         """
         self._apply_updates([request.slot])
-        (region,) = self._regions([request])
+        region = self._region(request)
         self._deferred[request.slot] = Region(region.pixels.copy(), *region[1:]), rates
 
     def apply_deferred_updates(self) -> None:
@@ -142,12 +142,10 @@ class Engine:
             for slot in batch:  # only now, so that an update whose launch failed is tried again
                 del self._deferred[slot]
 
-    def _regions(self, requests: Sequence[PatchRequest]) -> list[Region]:
-        cell_mm, patch_px = self.preset.architecture.cell_mm, self.preset.architecture.patch_px
-        return [
-            region_round(frame, centre, cell_mm * scale, patch_px)
-            for _, frame, centre, scale in requests
-        ]
+    def _region(self, request: PatchRequest) -> Region:
+        _, frame, centre, scale = request
+        architecture = self.preset.architecture
+        return region_round(frame, centre, architecture.cell_mm * scale, architecture.patch_px)
 
     def _filled(self, slots: Sequence[int], regions: Sequence[Region]) -> Launcher:
         """Put a batch into the inputs of the smallest launch that holds it."""

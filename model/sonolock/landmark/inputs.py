@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -74,7 +74,6 @@ class Inputs:
             for name, row in types.items()
         }
         self.arrays["slots"][:] = self._spare_slot
-        self._region_rows = list(self.arrays.get("regions", ()))
 
     def fill(self, slots: Sequence[int], regions: Sequence[Region]) -> None:
         arrays = self.arrays
@@ -83,8 +82,7 @@ class Inputs:
             for row, region in enumerate(regions):
                 resample(region, arrays["patches"][row])
         elif regions:
-            samplings = list(chain.from_iterable(map(sampling, regions)))
-            arrays["samplings"].ravel()[: len(samplings)] = samplings
-            for row, region in zip(self._region_rows, regions, strict=False):
+            arrays["samplings"][: len(regions)] = [sampling(region) for region in regions]
+            for row, region in enumerate(regions):
                 height, width = region.pixels.shape
-                row[:height, :width] = region.pixels
+                arrays["regions"][row, :height, :width] = region.pixels

@@ -170,5 +170,4 @@ class Keyframes:
 
 def upper_half(values: Floats | Pixels) -> float:
     """A mean that a shadow over part of the picture does not lower."""
-    upper = np.sort(values)[len(values) // 2 :]
-    return float(upper.sum() / len(upper))
+    return float(np.sort(values)[len(values) // 2 :].mean())
