@@ -30,7 +30,8 @@ PATIENT = Protocol(
     fps=5,
     max_age_ms=900,
     trace_s=6,
-    interrupt_s=2,
+    # It ends between two frames. On one, that frame's result would race the last one's expiry.
+    interrupt_s=2.1,
     tolerances=Tolerances(available_percent=60, latency_ms=900, hold_ms=1500, recover_ms=2000),
 )
 
@@ -144,7 +145,7 @@ def test_averaging_is_either_tested_or_said_to_be_left_out(monkeypatch, fps):
 
 def test_the_full_form_also_checks_that_the_beam_is_not_held_needlessly(client):
     tolerances = replace(PATIENT.tolerances, hold_ms=800, recover_ms=1500)
-    protocol = replace(PATIENT, quick=False, interrupt_s=1.6, tolerances=tolerances)
+    protocol = replace(PATIENT, quick=False, interrupt_s=1.7, tolerances=tolerances)
     outcomes = run(client, "interruption", "clinical", protocol=protocol)
     assert sum("stays on" in check.name for check in outcomes["interruption"].checks) == 2
     assert [failures(outcome) for outcome in outcomes.values()] == [{}, {}]
